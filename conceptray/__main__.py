@@ -1,0 +1,3 @@
+from conceptray.cli import main
+
+main()

@@ -1,0 +1,127 @@
+"""Which images belong together, which of them leak across splits, and what predicts the label by accident."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from conceptray.datasets.splits import Fold, spread_groups
+from conceptray.evaluation.metrics import auc
+from conceptray.images.signature import matching_pairs
+
+SHORTCUT_AUC = 0.65
+LISTED_PAIRS = 1000
+ARCHIVE_ID = r"(?:ham|bcn|il|ip|msk\d*)_"  # These ids mean the same lesion or patient in every ISIC release.
+
+
+def duplicate_pairs(rows: pd.DataFrame, signatures: np.ndarray) -> np.ndarray:
+    """Pairs of row numbers that show one picture; `signatures` has a row for each of `rows`."""
+    first = ~rows.image_key.duplicated().to_numpy()
+    alike = rows.index.to_numpy()[first][matching_pairs(signatures[first])]
+    return np.concatenate([_pairs_sharing(rows.image_key), alike])
+
+
+def links(rows: pd.DataFrame, duplicates: np.ndarray) -> dict[str, np.ndarray]:
+    found = {}
+    for kind in ("lesion", "patient"):
+        ids = rows[kind][rows[kind] != ""]
+        found[kind] = _pairs_sharing(ids.where(ids.str.match(ARCHIVE_ID), rows.dataset[ids.index] + "/" + ids))
+    return found | {"duplicate": duplicates}
+
+
+def components(count: int, *pairs: np.ndarray) -> np.ndarray:
+    edges = np.concatenate(pairs).T
+    graph = coo_array((np.ones(edges.shape[1]), tuple(edges)), shape=(count, count))
+    return connected_components(graph, directed=False)[1]
+
+
+def leaked_rows(groups: np.ndarray, fold: Fold, external: np.ndarray) -> dict[str, np.ndarray]:
+    """Rows that share a group with rows which were used before them."""
+    seen = groups[np.concatenate([fold.train, fold.validation])]
+    checks = {"validation": (fold.validation, groups[fold.train]), "test": (fold.test, seen), "external": (external, seen)}
+    return {name: part[np.isin(groups[part], earlier)] for name, (part, earlier) in checks.items()}
+
+
+def audit(rows: pd.DataFrame, folds: list[Fold], linked: dict[str, np.ndarray]) -> dict[str, Any]:
+    def leaks(groups: np.ndarray) -> dict[str, set[int]]:
+        per_fold = [leaked_rows(groups, fold, external) for fold in folds]
+        return {name: {row for found in per_fold for row in found[name].tolist()} for name in per_fold[0]}
+
+    def counts(part: np.ndarray) -> dict[str, int]:
+        return {"images": len(part), "positives": int(positive[part].sum()), "groups": len(np.unique(groups[part]))}
+
+    positive, groups = rows.positive.to_numpy(), rows.group.to_numpy()
+    external = np.flatnonzero((rows.role == "external") & (rows.failure == ""))
+    used = np.unique(np.concatenate([part for fold in folds for part in fold.parts().values()]))
+    if len(folds) == 1:
+        splits = {name: counts(part) for name, part in folds[0].parts().items()}
+    else:
+        splits = {"all": counts(used)}
+    leaked = leaks(groups)
+    names = (rows.id if rows.dataset.nunique() == 1 else rows.dataset + ":" + rows.id).to_numpy()
+    pairs = linked["duplicate"]
+    disputed = pairs[(positive[pairs[:, 0]] != positive[pairs[:, 1]]) & (rows.role != "concepts").to_numpy()[pairs].all(1)]
+    return {
+        "dataset": rows.dataset.iloc[0],
+        **counts(used),
+        "splits": splits,
+        "folds": [{name: counts(part) for name, part in fold.parts().items()} for fold in folds if len(folds) > 1],
+        "external": {name: counts(part.to_numpy()) for name, part in rows.iloc[external].groupby("dataset").groups.items()},
+        "classes": rows.label.iloc[used].value_counts().to_dict(),
+        "has_lesion_or_patient_ids": bool((rows[["lesion", "patient"]].iloc[used] != "").any(axis=None)),
+        "leaked_images": len(set().union(*leaked.values())),
+        "leaked_by_split": {name: len(part) for name, part in leaked.items()},
+        "leaked_by_cause": {
+            kind: len(set().union(*leaks(components(len(rows), found)).values())) for kind, found in linked.items()
+        },
+        "duplicate_pairs": len(pairs),
+        "duplicates": names[pairs[:LISTED_PAIRS]].tolist(),
+        "duplicates_with_two_labels": names[disputed[:LISTED_PAIRS]].tolist(),
+        "shortcuts": _shortcuts(rows.iloc[used]),
+        "failed_images": int((rows.failure != "").sum()),
+    }
+
+
+def warnings_of(found: dict[str, Any]) -> list[str]:
+    messages = []
+    if found["leaked_images"]:
+        where = ", ".join(f"{count:,} in {name}" for name, count in found["leaked_by_split"].items() if count)
+        messages.append(
+            f"The supplied splits leak: {found['leaked_images']:,} images ({where}) share a lesion, patient or picture "
+            "with images used before them."
+        )
+    if disputed := found["duplicates_with_two_labels"]:
+        messages.append(f"{len(disputed):,} duplicate pairs have opposite labels, such as {' and '.join(disputed[0])}.")
+    messages += [
+        f"{name.capitalize()} alone predicts the label (AUC {value:.2f}). A model may be learning the camera."
+        for name, value in found["shortcuts"].items()
+        if value > SHORTCUT_AUC
+    ]
+    return messages
+
+
+def _pairs_sharing(values: pd.Series) -> np.ndarray:
+    codes, _ = pd.factorize(values)
+    rows = values.index.to_numpy()
+    first = rows[np.unique(codes, return_index=True)[1]][codes]
+    return np.stack([first, rows], 1)[first != rows]
+
+
+def _shortcuts(rows: pd.DataFrame) -> dict[str, float]:
+    """The held-out AUC of a small tree that sees nothing else."""
+    from sklearn.model_selection import PredefinedSplit, cross_val_predict
+    from sklearn.tree import DecisionTreeClassifier
+
+    rows = rows.sample(min(len(rows), 50_000), random_state=0)
+    labels = rows.positive.to_numpy()
+    parts = (spread_groups(rows.group.to_numpy(), labels, labels) * 3).astype(int)
+    if any(len(np.unique(labels[parts == part])) < 2 for part in range(3)):
+        return {}
+    found = {}
+    for name, columns in {"image size": ["width", "height"], "JPEG quality": ["jpeg_step"]}.items():
+        tree = DecisionTreeClassifier(max_depth=4, min_samples_leaf=5, random_state=0)
+        scores = cross_val_predict(tree, rows[columns], labels, cv=PredefinedSplit(parts), method="predict_proba")[:, 1]
+        found[name] = float(np.mean([auc(labels[parts == part], scores[parts == part]) for part in range(3)]))
+    return found

@@ -1,0 +1,62 @@
+"""Decides which classes count as positive."""
+
+import re
+from collections.abc import Sequence
+
+from conceptray.datasets.manifest import UNUSED, Dataset
+from conceptray.errors import UserError, some
+from conceptray.naming import plain
+
+MELANOMA = re.compile(r"\bmelanom(a|as|e|es)?\b|^(mel|mm|lmm|lentigo maligna)$")
+NEGATED = re.compile(r"\b(no|non|not|without|negative)\b")
+DOUBTFUL = re.compile(r"\b(suspect\w*|suspicious|possibl\w+|probabl\w+|rule out|r o|vs|versus|or|mimic\w*|like|exclu\w+)\b")
+UNKNOWN = ("unknown", "unk", "unlabelled", "unlabeled", "pending", "missing", "tbd")
+
+
+def mark_positives(dataset: Dataset, positive: Sequence[str], external: bool = False) -> None:
+    """Add the `positive` column, and give each class one spelling."""
+    rows = dataset.rows
+    spellings = sorted(rows.label.unique())
+    first = {_class_key(label): label for label in reversed(spellings)}
+    rows["label"] = rows.label.map({label: first[_class_key(label)] for label in spellings})
+    classes = sorted(rows.label[rows.split != UNUSED].unique())
+    wanted = {_class_key(name) for name in positive}
+    by_default = wanted <= {"melanoma"}
+    chosen = [name for name in classes if _class_key(name) in wanted or (by_default and _is_melanoma(name))]
+    if external and not chosen and all(map(_is_melanoma, wanted)):
+        chosen = [name for name in classes if _is_melanoma(name)]
+    absent = set() if by_default or external else wanted - {*map(_class_key, classes)}
+    if not chosen or absent:
+        raise UserError(
+            f"{dataset.name} has no class {some(absent or positive or ['melanoma'])}. Its classes are {some(classes, 20)}. "
+            "Say which to detect with --positive."
+        )
+    for name in classes:
+        unclear = plain(name) in UNKNOWN or (by_default and _nearly_melanoma(name))
+        if unclear:
+            raise UserError(
+                f"{dataset.name} labels {rows.id[rows.label == name].iloc[0]!r} as {name!r}, which could be positive or "
+                "negative. Correct or remove such rows, or list every positive class after --positive."
+            )
+    if len(chosen) == len(classes):
+        raise UserError(f"{dataset.name} has only one class to tell apart: every image is {some(chosen)}.")
+    rows["positive"] = rows.label.isin(chosen)
+
+
+def _class_key(label: str) -> str:
+    """Signs are kept, since "ER+" and "ER-" or 1 and -1 are different classes."""
+    label = re.sub(r"[.,]0+$", "", label) if re.fullmatch(r"-?\d+[.,]0+", label) else label
+    return " ".join(label.casefold().replace("_", " ").split())
+
+
+def _is_melanoma(label: str) -> bool:
+    return bool(MELANOMA.search(plain(label))) and not NEGATED.search(plain(label))
+
+
+def _nearly_melanoma(label: str) -> bool:
+    """A hedged or misspelt melanoma must not pass as either class."""
+    from difflib import SequenceMatcher
+
+    if MELANOMA.search(plain(label)):
+        return bool(DOUBTFUL.search(plain(label))) or "?" in label
+    return plain(label) == "malignant" or SequenceMatcher(None, plain(label), "melanoma").ratio() > 0.85

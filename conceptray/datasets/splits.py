@@ -1,0 +1,126 @@
+"""Supplied splits, the leak-free ones that we make, and the draws for data-efficiency curves."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from conceptray.datasets.folder import Folder, stem
+from conceptray.datasets.manifest import SPLITS, UNUSED, Dataset
+from conceptray.datasets.sheet import read_sheet
+from conceptray.datasets.table import ALIASES, refuse_rows
+from conceptray.errors import UserError
+from conceptray.naming import plain
+from conceptray.store import files
+
+FOLDS = 5
+FOLD_COLUMN = "fold:"
+USEFUL_VALIDATION = 0.1  # A supplied ISIC validation set below this share of training is topped up.
+
+
+@dataclass(frozen=True)
+class Fold:
+    """Row numbers. Without validation rows, methods choose their settings inside the training rows."""
+
+    number: int
+    train: np.ndarray
+    validation: np.ndarray
+    test: np.ndarray
+
+    def parts(self) -> dict[str, np.ndarray]:
+        return {"train": self.train, "validation": self.validation, "test": self.test}
+
+
+def apply_split_files(dataset: Dataset, source: str) -> None:
+    """Split files hold ids; labels always come from the dataset. Fold files win where both kinds are there."""
+    folder, rows = Folder(files.absolute(source)), dataset.rows
+    found: dict[int | None, dict[str, str]] = {}
+    for name in folder.names:
+        words = plain(name.rpartition(".")[0]).split()
+        split = next((SPLITS[word] for word in reversed(words) if word in SPLITS), None)
+        if split and "/" not in name and name.lower().endswith((".csv", ".tsv", ".xlsx")):
+            fold = re.search(r"(?:split|fold) ?(\d+)", " ".join(words))
+            if (other := found.setdefault(int(fold[1]) if fold else None, {}).setdefault(split, name)) != name:
+                raise UserError(f"{folder.root} has two {split} files, {other} and {name}. Keep one dataset's files.")
+    if len(found) > 1:
+        found.pop(None, None)
+    if not found or any({"train", "test"} - names.keys() for names in found.values()):
+        raise UserError(f"--splits {folder.root} must hold CSV files with 'train' and 'test' in their names.")
+    stems = rows.image.map(stem)
+    unique = ~stems.duplicated(keep=False)
+    place = dict(zip(stems[unique], rows.index[unique], strict=True)) | dict(zip(rows.id, rows.index, strict=True))
+    used = pd.Series(False, rows.index)
+    for fold_number, names in sorted(found.items()):
+        column = pd.Series(UNUSED, rows.index)
+        for split, name in names.items():
+            uri = folder.uri(name)
+            sheet = read_sheet(uri, lambda cells: bool({*cells} & {*ALIASES["image"]}), "a column of image ids")
+            ids = sheet[next(title for title in sheet if plain(title) in ALIASES["image"])]
+            places = ids.map(place).fillna(ids.map(stem).map(place))
+            refuse_rows(uri, ids, places.isna(), f"is not an image of {dataset.name}")
+            refuse_rows(uri, ids, places.map(column) != UNUSED, "is listed in another split too")
+            column[places.astype(int)] = split
+        used |= column != UNUSED
+        rows["split" if fold_number is None else f"{FOLD_COLUMN}{fold_number}"] = column
+    if None not in found:
+        rows["split"] = np.where(used, "", UNUSED)
+
+
+def make_folds(rows: pd.DataFrame, layout: str) -> list[Fold]:
+    """Keep what is supplied and cut the rest by `group`. Failed images are dropped last, so that they move nothing."""
+    share = spread_groups(rows.group.to_numpy(), rows.label.to_numpy(), rows.positive.to_numpy())
+    split = rows.split.to_numpy(dtype=object)
+    if names := [name for name in rows if name.startswith(FOLD_COLUMN)]:
+        columns = {int(name.removeprefix(FOLD_COLUMN)): rows[name].to_numpy() for name in names}
+    elif layout == "ph2" and (split == "").all():
+        columns = {k: np.where((share * FOLDS).astype(int) == k, "test", "train") for k in range(FOLDS)}
+    else:
+        split[split == ""] = "train"
+        training, validation = split == "train", (split == "validation").sum()
+        cut_validation = not validation or (layout == "isic2018" and validation < USEFUL_VALIDATION * training.sum())
+        for name, wanted, low in (("test", "test" not in split, 0.8), ("validation", cut_validation, 0.0)):
+            if wanted:
+                split[training & (share >= low) & (share < low + 0.2)] = name
+        columns = {0: split}
+    usable = (rows.failure == "").to_numpy()
+    folds = [
+        Fold(number, *(rows.index[usable & (column == name)].to_numpy() for name in ("train", "validation", "test")))
+        for number, column in columns.items()
+    ]
+    return folds
+
+
+def check_classes(folds: list[Fold], positive: np.ndarray) -> None:
+    for fold in folds:
+        for name, part in fold.parts().items():
+            counts = int(positive[part].sum()), int((~positive[part]).sum())
+            optional = name == "validation" and len(folds) > 1 and not len(part)
+            if min(counts) < (2 if name == "train" else 1) and not optional:
+                raise UserError(
+                    f"The {name} split has {counts[0]} positive and {counts[1]} negative images. With only one class, or "
+                    "under two of each in training, nothing can be fitted or scored. Add images or change the splits."
+                )
+
+
+def spread_groups(groups: np.ndarray, classes: np.ndarray, positive: np.ndarray, seed: int = 0) -> np.ndarray:
+    """A number in 0..1 per row, shared by its group and spread evenly over each class: any interval is a split."""
+    frame = pd.DataFrame({"group": groups, "stratum": classes, "positive": positive})
+    table = frame.sort_values("positive", ascending=False, kind="stable").drop_duplicates("group")
+    table = table.sample(frac=1, random_state=seed)
+    # Rare classes would all land in the middle, so each side's rare classes are spread together.
+    rare = table.groupby("stratum").group.transform("size") < FOLDS
+    strata = table.groupby([table.stratum.mask(rare, table.stratum.iloc[0]), rare, table.positive])
+    share = (strata.cumcount() + 0.5) / strata.group.transform("size")
+    return frame.group.map(share.set_axis(table.group)).to_numpy()
+
+
+def nested_draw(train: np.ndarray, positive: np.ndarray, size: int, seed: int) -> np.ndarray:
+    """A stratified draw that holds every smaller draw of the same seed, and at least two of each class."""
+    if size >= len(train):
+        return train
+    rng, priority = np.random.default_rng(seed), np.empty(len(train))
+    for side in (positive[train], ~positive[train]):
+        ranks = rng.permutation(side.sum())
+        priority[side] = np.where(ranks < 2, -1, (ranks + 0.5) / side.sum())
+    return np.sort(train[np.argsort(priority, kind="stable")[:size]])

@@ -1,0 +1,234 @@
+"""The user's own table, and the public tables that are shaped like one."""
+
+import posixpath
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+from conceptray.datasets.folder import Folder, stem
+from conceptray.datasets.manifest import CONCEPT, SPLITS, SUBGROUP, UNUSED, Dataset, is_image
+from conceptray.datasets.sheet import read_sheet
+from conceptray.errors import UserError, some
+from conceptray.naming import plain
+
+ALIASES = {
+    "image": (
+        *("image", "images", "image path", "path", "file", "filename", "file name", "filepath", "file path"),
+        *("image file", "image filename", "image name", "image id", "isic id", "img", "id"),
+    ),
+    "label": ("label", "labels", "diagnosis", "dx", "class", "target", "melanoma"),
+    "split": ("split", "set", "subset", "partition"),
+    "lesion": ("lesion", "lesion id"),
+    "patient": ("patient", "patient id", "subject", "subject id"),
+    "mask": ("mask", "mask path", "mask file", "segmentation"),
+}
+SUBGROUPS = ("sex", "gender", "age", "age approx", "site", "localization", "skin type", "fitzpatrick skin type")
+SUBGROUPS += ("anatom site general", "anatom site general challenge", "anatom site 1")
+BLANK = ("", "na", "n a", "nan", "null")
+YES, NO = ("yes", "y", "true", "present", "x", "1", "1 0"), ("no", "n", "false", "absent", "0", "0 0")
+IS_MELANOMA = dict.fromkeys(YES, "melanoma") | dict.fromkeys(NO, "benign lesion")
+
+
+@dataclass(frozen=True)
+class ColumnChoices:
+    """Columns that the user has named; the others are recognised by their headers."""
+
+    roles: Mapping[str, str] = field(default_factory=dict)
+    concepts: Sequence[str] = ()
+    subgroups: Sequence[str] = ()
+
+
+def read_table(uri: str, choices: ColumnChoices, labelled: bool = True) -> Dataset:
+    folder = Folder(posixpath.dirname(uri))
+    sheet = _with_companion(read_cases(uri, choices, labelled), uri, folder)
+    notes: list[str] = []
+    sheet = _dermoscopic_only(sheet, notes)
+
+    def cells(role: str) -> pd.Series:
+        name = _column(sheet, uri, role, choices)
+        values = sheet[name] if name else pd.Series("", sheet.index, str)
+        return values if role == "image" else values.mask(values.map(plain).isin(BLANK), "")
+
+    names = cells("image")
+    refuse_rows(uri, names, names == "", "names no image. Fill in the cell or delete the row")
+    rows = pd.DataFrame({"image": _find_all(folder, uri, names)})
+    missing = rows.image == ""
+    rows["failure"] = np.where(missing, "no such file under the table's folder", "")
+    rows["image"] = rows.image.mask(missing, names.map(folder.uri))
+    rows["id"] = [
+        name if gone else image.removeprefix(f"{folder.root}/") if is_image(name) or "/" in name or "\\" in name else stem(image)
+        for name, image, gone in zip(names.tolist(), rows.image.tolist(), missing.tolist(), strict=True)
+    ]
+    if labelled:
+        rows["label"] = _labels(sheet, uri, choices, cells)
+    rows["split"] = _splits(uri, cells("split"))
+    rows["lesion"], rows["patient"] = (_identifiers(cells(role)) for role in ("lesion", "patient"))
+    masks = cells("mask")
+    rows["mask"] = _find_all(folder, uri, masks)
+    rows["mask"] = rows["mask"].mask((rows["mask"] == "") & (masks != ""), masks.map(folder.uri))
+    for name, column in _prefixed(sheet, uri, "concept", choices.concepts, ()).items():
+        rows[CONCEPT + name] = _concept_labels(uri, sheet[column])
+    for name, column in _prefixed(sheet, uri, "subgroup", choices.subgroups, SUBGROUPS).items():
+        rows[SUBGROUP + name] = _subgroup(sheet[column])
+    synthetic = any(plain(name) == "synthetic" and sheet[name].map(plain).isin(YES).any() for name in sheet)
+    name = posixpath.basename(uri).rpartition(".")[0]
+    name = posixpath.basename(folder.root) if plain(name) in ("metadata", "labels", "data") else name
+    return Dataset(name, "table", _without_repeats(uri, rows, notes), synthetic, notes)
+
+
+def read_cases(uri: str, choices: ColumnChoices, labelled: bool = True) -> pd.DataFrame:
+    def has(cells: list[str], role: str) -> bool:
+        return bool({*cells} & ({plain(choices.roles[role])} if role in choices.roles else {*ALIASES[role]}))
+
+    def is_header(cells: list[str]) -> bool:
+        known_labels = "diagnosis 1" in cells or {"mel", "nv"} <= {*cells}
+        return has(cells, "image") and (not labelled or known_labels or has(cells, "label"))
+
+    return read_sheet(uri, is_header, "an image and a label column (name yours with --columns image=NAME label=NAME)")
+
+
+def refuse_rows(uri: str, values: pd.Series, bad: pd.Series, problem: str) -> None:
+    if bad.any():
+        row, more = bad.idxmax(), f" ({bad.sum() - 1} more rows are like it)" if bad.sum() > 1 else ""
+        raise UserError(f"{uri}, row {row}{f' ({values[row]!r})' if values[row] else ''} {problem}{more}.")
+
+
+def one_hot_labels(uri: str, columns: pd.DataFrame) -> pd.Series:
+    ticks = columns.apply(lambda column: pd.to_numeric(column.str.replace(",", "."), errors="coerce")) == 1
+    refuse_rows(uri, pd.Series("", ticks.index), ticks.sum(axis=1) != 1, "must have a 1 in exactly one class column")
+    return ticks.idxmax(axis=1).str.upper()
+
+
+def _column(sheet: pd.DataFrame, uri: str, role: str, choices: ColumnChoices) -> str | None:
+    if role in choices.roles:
+        return _named(sheet, uri, choices.roles[role])
+    found = [name for name in sheet if plain(name) in ALIASES[role]]
+    if len(found) > 1 and role == "image":  # A column of file names beats a column of ids.
+        paths = [name for name in found if sheet[name].head(20).map(is_image).any()]
+        found = paths or [name for name in found if plain(name) != "id"]
+    if len(found) > 1:
+        raise UserError(f"{uri} has several possible {role} columns ({some(found)}). Choose with --columns {role}=NAME.")
+    return found[0] if found else None
+
+
+def _named(sheet: pd.DataFrame, uri: str, wanted: str) -> str:
+    for name in sheet:
+        if plain(name) == plain(wanted):
+            return name
+    raise UserError(f"{uri} has no column {wanted!r}. It has {some(sheet.columns, 20)}.")
+
+
+def _labels(sheet: pd.DataFrame, uri: str, choices: ColumnChoices, cells: Callable[[str], pd.Series]) -> pd.Series:
+    by_name = {plain(name): sheet[name] for name in sheet}
+    if "label" in choices.roles:
+        labels = cells("label")
+    elif "diagnosis 1" in by_name:
+        labels = _archive_labels(uri, by_name)
+    elif {"benign malignant", "target"} <= by_name.keys():  # ISIC 2020, whose diagnosis is mostly "unknown".
+        labels = by_name["target"].map(plain).map(IS_MELANOMA)
+    elif {"mel", "nv"} <= by_name.keys():
+        codes = ("mel", "nv", "bcc", "ak", "akiec", "bkl", "df", "vasc", "scc", "unk")
+        labels = one_hot_labels(uri, sheet[[name for name in sheet if plain(name) in codes]])
+    else:
+        labels = cells("label")
+    labels = labels.fillna("")
+    if plain(str(labels.name)) == "melanoma" and labels.map(plain).isin(("", *YES, *NO)).all():
+        labels = labels.map(plain).map(IS_MELANOMA).fillna("")
+    problem = "has no label, and a blank could mean negative or unknown. Fill it in or delete the row"
+    refuse_rows(uri, cells("image"), labels.isin(("", "?", "-")), problem)
+    return labels
+
+
+def _archive_labels(uri: str, columns: dict[str, pd.Series]) -> pd.Series:
+    """The ISIC Archive's diagnosis is a tree, filled in as far as it is known."""
+    coarse = columns["diagnosis 1"]
+    group, fine = (columns.get(f"diagnosis {level}", pd.Series("", coarse.index, str)) for level in (2, 3))
+    labels = fine.mask(fine == "", group).mask(group.str.contains("(melanoma)", case=False, regex=False), "melanoma")
+    problem = "has no finer diagnosis, so it may or may not be melanoma. Delete the row, or use --columns label=diagnosis_1"
+    refuse_rows(uri, coarse, (labels == "") & (coarse != "") & (coarse.str.lower() != "benign"), problem)
+    return labels.mask(labels == "", coarse)
+
+
+def _with_companion(sheet: pd.DataFrame, uri: str, folder: Folder) -> pd.DataFrame:
+    """ISIC 2019 keeps its lesion ids in a second file, without which its lesions would leak between splits."""
+    name = posixpath.basename(uri).replace("GroundTruth", "Metadata")
+    if "GroundTruth" not in uri or "image" not in sheet or not (found := folder.named(name)) or folder.uri(found) == uri:
+        return sheet
+    extra = read_sheet(folder.uri(found), lambda cells: "image" in cells, "an image column").drop_duplicates("image")
+    extra = extra.set_index("image")
+    return sheet.join(extra[extra.columns.difference(sheet.columns)], on="image").fillna("")
+
+
+def _dermoscopic_only(sheet: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
+    if {"isic_id", "image_type"} <= {*sheet}:
+        other = ~sheet.image_type.str.lower().isin(("dermoscopic", ""))
+        if other.any() and not other.all():
+            notes.append(f"{other.sum():,} images of the export are not dermoscopic, and are not used.")
+            return sheet[~other]
+    return sheet
+
+
+def _find_all(folder: Folder, uri: str, names: pd.Series) -> pd.Series:
+    found = []
+    for row, name in zip(names.index.tolist(), names.tolist(), strict=True):
+        try:
+            found.append((name and folder.find_image(name)) or "")
+        except UserError as error:
+            raise UserError(f"{uri}, row {row}: {error}") from None
+    return pd.Series(found, names.index, str)
+
+
+def _splits(uri: str, cells: pd.Series) -> pd.Series:
+    if (cells == "").all():
+        return cells
+    splits = cells.map(plain).map(SPLITS | {UNUSED: UNUSED})
+    refuse_rows(uri, cells, splits.isna(), f"needs a split: train, validation, test or {UNUSED}")
+    return splits
+
+
+def _identifiers(cells: pd.Series) -> pd.Series:
+    """Merging two spellings of an id can only make the splits safer."""
+    names = cells.str.casefold().str.replace(r"^0*(\d+)([.,]0+)?$", r"\1", regex=True)
+    return names.mask(names.isin(("unknown", "none", "?", "-")), "")
+
+
+def _prefixed(sheet: pd.DataFrame, uri: str, prefix: str, chosen: Sequence[str], known: Sequence[str]) -> dict[str, str]:
+    found = {name[len(prefix) :].strip(" _:-.").replace("_", " "): name for name in sheet if plain(name).startswith(f"{prefix} ")}
+    found |= {plain(name): name for name in sheet if plain(name) in known}
+    return found | {name: _named(sheet, uri, name) for name in chosen if _named(sheet, uri, name) not in found.values()}
+
+
+def _concept_labels(uri: str, cells: pd.Series) -> pd.Series:
+    words = cells.str.casefold().str.replace("/", " ")
+    numbers = pd.to_numeric(words.str.replace(",", "."), errors="coerce")
+    values = numbers.fillna(words.map(dict.fromkeys(YES, 1.0) | dict.fromkeys(NO, 0.0))).astype(float)
+    bad = ~values.between(0, 1) & ~words.isin((*BLANK, "?", "unknown"))
+    refuse_rows(uri, cells, bad, f"is no label for {cells.name}. Use yes or no, a number from 0 to 1, or a blank")
+    return values
+
+
+def _subgroup(cells: pd.Series) -> pd.Series:
+    words = cells.str.casefold()
+    words = words.mask(words.map(plain).isin((*BLANK, "unknown")), "")
+    if plain(str(cells.name)).split()[0] != "age":
+        return words
+    ages = pd.to_numeric(words.str.replace(",", "."), errors="coerce")
+    bands = pd.cut(ages, [0, 40, 60, np.inf], right=False, labels=["under 40", "40 to 59", "60 and over"])
+    return words.mask(ages.notna(), bands.astype(str))
+
+
+def _without_repeats(uri: str, rows: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
+    repeated = rows[rows.image.duplicated(keep=False)]
+    for name in rows.columns.difference(["id", "image"]) if len(repeated) else ():
+        values = repeated[name].map(plain) if name == "label" else repeated[name]
+        if (differs := values.groupby(repeated.image).transform("nunique", dropna=False) > 1).any():
+            same = repeated[repeated.image == repeated.image[differs.idxmax()]]
+            raise UserError(
+                f"{uri}, rows {' and '.join(map(str, same.index))} give {same.id.iloc[0]!r} more than one {name}: "
+                f"{some(same[name].unique())}. Keep one row."
+            )
+    if len(repeated):
+        notes.append(f"{rows.image.duplicated().sum():,} repeated rows of the table were counted once.")
+    return rows.drop_duplicates("image")

@@ -1,0 +1,174 @@
+"""Joins or starts Ray when it is first needed, and finds out what the cluster can offer."""
+
+import logging
+import os
+import secrets
+import tempfile
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import conceptray
+from conceptray import terminal
+from conceptray.errors import UserError
+from conceptray.store import files
+from conceptray.store.tables import Store
+
+QUIET = {
+    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
+    "RAY_BACKEND_LOG_LEVEL": "fatal",
+    "RAY_DATA_DISABLE_PROGRESS_BARS": "1",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    "RAY_SCHEDULER_EVENTS": "0",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+}
+LOOPBACK = {
+    "GLOO_SOCKET_IFNAME": "lo0" if os.uname().sysname == "Darwin" else "lo",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "RAY_GRAFANA_HOST": "DISABLED",
+    "RAY_USAGE_STATS_REPORT_URL": "disabled",
+}
+NODE_PATIENCE = 1200  # Seconds to wait for the autoscaler to deliver a machine.
+
+
+@dataclass(frozen=True)
+class NodeKind:
+    cpus: int
+    gpus: int
+    count: int  # At most; the autoscaler may still have to start them.
+
+
+class Cluster(ExitStack):
+    """A run that finds all its work done never starts Ray."""
+
+    def __init__(self, store: Store, locations: list[str], cpus: int | None = None):
+        super().__init__()
+        self.store, self.local_cpus, self.kinds = store, cpus, list[NodeKind]()
+        self.local_paths = [uri for uri in (store.marker, *locations) if not files.is_s3(uri)]
+
+    def connect(self) -> list[NodeKind]:
+        if self.kinds:
+            return self.kinds
+        joining = os.environ.get("RAY_ADDRESS", "local") != "local"
+        os.environ.update(QUIET if joining else QUIET | LOOPBACK)
+        with terminal.stage("Joining the Ray cluster" if joining else "Starting Ray"):
+            import ray
+
+            if not ray.is_initialized():
+                options = {"log_to_driver": False, "logging_level": logging.CRITICAL}
+                if joining:
+                    ray.init(**options)
+                else:
+                    with self._local_environment():
+                        ray.init("local", num_cpus=self.local_cpus, include_dashboard=False, **options)
+                self.callback(ray.shutdown)
+            self.kinds = _node_kinds()
+            if not any(kind.cpus for kind in self.kinds):
+                raise UserError("The Ray cluster has no CPUs for work and can't grow any. Add a node with CPUs.")
+            self._check_local_paths()
+        return self.kinds
+
+    def wait_for(self, resources: dict[str, float]) -> None:
+        """Ray would wait for ever for a machine that the cloud never delivers."""
+        import ray
+
+        if not any(all(node.get(name, 0) >= need for name, need in resources.items()) for node in _alive()):
+            with terminal.stage("Waiting for the autoscaler to start a worker"):
+                group = ray.util.placement_group([resources])
+                delivered = group.wait(NODE_PATIENCE)
+                ray.util.remove_placement_group(group)
+            if not delivered:
+                raise UserError(
+                    f"No node with {resources} came within {NODE_PATIENCE} s. `ray status` shows why; "
+                    "the usual causes are the cloud quota and a lack of spot capacity."
+                )
+            self._check_local_paths()
+
+    def _check_local_paths(self) -> None:
+        import ray
+        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+        here = ray.get_runtime_context().get_node_id()
+        others = [node["NodeID"] for node in ray.nodes() if node["Alive"] and node["NodeID"] != here]
+        if not self.local_paths or not others:
+            return
+        check = ray.remote(num_cpus=0)(lambda paths: [path for path in paths if not os.path.exists(path)])
+        places = [NodeAffinitySchedulingStrategy(node, soft=True) for node in others]
+        # Only a shared disk shows a file made just now.
+        with ExitStack() as stack:
+            paths = list(self.local_paths)
+            if not files.is_s3(self.store.root):
+                paths.append(stack.enter_context(tempfile.NamedTemporaryFile(dir=self.store.root, prefix=".")).name)
+            for unseen in ray.get([check.options(scheduling_strategy=place).remote(paths) for place in places]):
+                if unseen:
+                    raise UserError(
+                        f"Other nodes of the cluster can't see {unseen[0]}. Put the dataset, masks and --store on S3 "
+                        "(`aws s3 sync FOLDER s3://BUCKET/PREFIX`) or on a disk that all nodes mount."
+                    )
+
+    @contextmanager
+    def _local_environment(self) -> Iterator[None]:
+        """Ray asks cloud metadata addresses about the machine unless HOME holds a cluster file.
+
+        Its processes therefore get a HOME of links to the real one, plus that file.
+        """
+        home = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="conceptray-")))
+        (Path.home() / ".cache").mkdir(exist_ok=True)
+        (home / "ray_bootstrap_config.yaml").write_text("{}")
+        for entry in Path.home().iterdir():
+            if not (home / entry.name).exists():
+                (home / entry.name).symlink_to(entry)
+        search_path = [str(Path(conceptray.__file__).parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])]
+        os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))  # Ray won't write its token through a link.
+        real_home = str(Path.home())
+        os.environ.update(HOME=str(home), PYTHONPATH=os.pathsep.join(search_path))
+        try:
+            yield
+        finally:
+            os.environ["HOME"] = real_home
+
+
+def _alive() -> list[dict[str, Any]]:
+    import ray
+
+    return [node["Resources"] for node in ray.nodes() if node["Alive"]]
+
+
+def _node_kinds() -> list[NodeKind]:
+    """What the autoscaler may start or, on a fixed cluster, what is there."""
+    from ray._private.state import state
+
+    config = state.get_cluster_config()
+    groups = [(group.resources, group.max_count) for group in config.node_group_configs] if config else []
+    if not any(resources.get("CPU") and count for resources, count in groups):
+        groups = [(resources, 1) for resources in _alive()]
+    return [
+        NodeKind(int(resources.get("CPU", 0)), int(resources.get("GPU", 0)), count if count >= 0 else 1000)
+        for resources, count in groups
+        if count
+    ]
+
+
+def silence(*loggers: str) -> None:
+    """Ray's libraries set up their own console handlers on import. Their log files are left alone."""
+    from ray.util.annotations import RayDeprecationWarning
+
+    warnings.filterwarnings("ignore", module=r"ray\b")
+    warnings.filterwarnings("ignore", category=RayDeprecationWarning)
+    for name in ("ray", *loggers):
+        for handler in logging.getLogger(name).handlers:
+            if "File" not in type(handler).__name__:
+                handler.setLevel(logging.CRITICAL + 1)
+
+
+def user_error_in(error: BaseException | None) -> UserError | None:
+    """Ray wraps what a worker raised in errors of its own."""
+    while error is not None and type(error) not in (UserError, files.StorageError):
+        failures = getattr(error, "worker_failures", None)
+        error = next(iter(failures.values())) if failures else getattr(error, "cause", None) or error.__cause__
+    return error if isinstance(error, UserError) else None

@@ -1,0 +1,126 @@
+"""Ray Data: a pool of actors fills the store."""
+
+import json
+import math
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from conceptray import terminal
+from conceptray.distributed.cluster import Cluster, NodeKind, silence, user_error_in
+from conceptray.errors import UserError
+from conceptray.extraction.plan import Item, Recipe, count, missing_chunks
+from conceptray.extraction.worker import Worker
+
+ACTOR_CPUS = 4  # Beyond this, an actor's threads queue for the interpreter lock.
+FRUITLESS_PASSES = 3
+
+
+@dataclass(frozen=True)
+class Pool:
+    cpus: int
+    gpus: float
+    size: int
+
+
+def plan_pool(kinds: list[NodeKind], device: str) -> Pool:
+    """Several actors share a GPU, so that all of its machine's cores decode for it."""
+    with_gpus = [kind for kind in kinds if kind.gpus and kind.cpus and device != "cpu"]
+    if device == "gpu" and not with_gpus:
+        raise UserError("--device gpu was asked for, and the cluster has no GPU and can't grow one.")
+    if with_gpus:
+        cores = max(min(kind.cpus // kind.gpus for kind in with_gpus), 1)
+        sharers = min(math.ceil(cores / ACTOR_CPUS), 4)
+        size = sum(min(kind.gpus, kind.cpus) * kind.count for kind in with_gpus) * sharers
+        return Pool(cores // sharers, math.floor(100 / sharers) / 100, size)
+    sizes = [kind for kind in kinds if kind.cpus]
+    smallest = min(kind.cpus for kind in sizes)
+    cpus = smallest // math.ceil(smallest / ACTOR_CPUS)
+    return Pool(cpus, 0, sum(kind.cpus // cpus * kind.count for kind in sizes))
+
+
+class _Actor:
+    def __init__(self, recipe: Recipe, pool: Pool, isolate: bool):
+        self.build = lambda: Worker(recipe, pool.cpus, pool.gpus > 0, isolate)
+        self.worker: Worker | None = None
+        self.lock = threading.Lock()
+
+    def __call__(self, batch: dict[str, Any]) -> dict[str, list[Any]]:
+        import ray
+
+        with self.lock:  # Built here, because Ray Data loses the message of an error in a constructor.
+            self.worker = self.worker or self.build()
+        chunk = [Item(*fields) for fields in json.loads(batch["chunk"][0])]
+        self.worker(chunk)
+        numbers = ", ".join(sorted({encoder.numbers for encoder in self.worker.encoders.values()}))
+        return {"images": [len(chunk)], "node": [ray.get_runtime_context().get_node_id()], "numbers": [numbers]}
+
+
+def fill_store(cluster: Cluster, images: pd.DataFrame, recipe: Recipe, device: str = "auto") -> int:
+    """Return the number of images that had to be read. The store alone says what is done, so a pass can repeat."""
+    chunks = missing_chunks(images, recipe)
+    if not (total := count(chunks)):
+        terminal.note(f"Embedding: nothing to do, all {len(images):,} images are in the store or known to be bad")
+        return 0
+    pool = plan_pool(cluster.connect(), device)
+    cluster.wait_for({"CPU": pool.cpus} | ({"GPU": pool.gpus} if pool.gpus else {}))
+    from ray.exceptions import RayError
+
+    finished: list[dict[str, Any]] = []
+    fruitless, isolate = 0, False
+    with terminal.stage(f"Embedding {total:,} of {len(images):,} images", total) as advance:
+        while chunks:
+            try:
+                _one_pass(chunks, recipe, pool, isolate, finished, advance)
+                break
+            except RayError as error:
+                if cause := user_error_in(error):
+                    raise cause from None
+                left = missing_chunks(images, recipe)
+                fruitless = fruitless + 1 if count(left) == count(chunks) else 0
+                if fruitless == FRUITLESS_PASSES:
+                    raise
+                terminal.warn("A worker was lost. Going on, with each remaining file tried in a process of its own.")
+                chunks, isolate = left, True
+    numbers = ", ".join(sorted({row["numbers"] for row in finished}))
+    terminal.note(f"  {numbers}, on {len({row['node'] for row in finished})} node(s)")
+    return total
+
+
+def _one_pass(
+    chunks: list[list[Item]],
+    recipe: Recipe,
+    pool: Pool,
+    isolate: bool,
+    finished: list[dict[str, Any]],
+    advance: Callable[[int], None],
+) -> None:
+    import ray.data
+
+    silence("ray.data")
+    context = ray.data.DataContext.get_current()
+    context.enable_progress_bars = context.print_on_execution_start = False
+    # Two chunks at a time keep an actor's cores busy while one of them is being written.
+    strategy = ray.data.ActorPoolStrategy(
+        min_size=1,
+        max_size=min(pool.size, len(chunks)),
+        max_tasks_in_flight_per_actor=2,
+        max_concurrent_calls_per_actor=2,
+        enable_true_multi_threading=True,
+    )
+    work = ray.data.from_items([{"chunk": json.dumps(chunk)} for chunk in chunks], override_num_blocks=len(chunks))
+    done = work.map_batches(
+        _Actor,
+        batch_size=1,
+        compute=strategy,
+        fn_constructor_args=(recipe, pool, isolate),
+        num_cpus=pool.cpus,
+        num_gpus=pool.gpus,
+        max_task_retries=1,  # Ray's default is for ever, which a file that kills its worker would use in full.
+    )
+    for row in done.iter_rows():
+        finished.append(row)
+        advance(row["images"])

@@ -1,0 +1,1 @@
+"""Thresholds, metrics, intervals and concept fidelity."""

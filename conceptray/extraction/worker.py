@@ -1,0 +1,134 @@
+"""Reads each image of a chunk once, and writes every row that the store lacks for it."""
+
+import ctypes
+import json
+import platform
+import threading
+from collections import defaultdict
+from collections.abc import Hashable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+from conceptray.errors import BadImage, UserError
+from conceptray.extraction.plan import FACTS, FAILURES, MEASUREMENTS, Item, Recipe
+from conceptray.images.canary import Canary
+from conceptray.images.decode import Decoded, black_out, decode_image, decode_mask
+from conceptray.images.signature import signature
+from conceptray.limits import MAX_IMAGE_BYTES
+from conceptray.store import files
+
+Row = tuple[str, dict[str, Any]]  # A table's name and a row for it.
+Contents = dict[str, Future[bytes]]
+
+
+class Worker:
+    """Each of `threads` decodes and encodes its own batch, while as many again wait for their bytes."""
+
+    def __init__(self, recipe: Recipe, threads: int, gpu: bool = False, isolate: bool = False):
+        self.recipe, self.canary = recipe, Canary() if isolate else None
+        self.encoders, self.segmenter = {}, None
+        if recipe.backbones:  # The audit needs no torch.
+            import torch
+
+            from conceptray.encoders.encoder import ImageEncoder
+            from conceptray.images.segmenter import load_segmenter
+
+            _keep_freed_memory()
+            torch.set_num_threads(1)
+            torch.backends.cudnn.allow_tf32 = False
+            device = "cuda" if gpu and torch.cuda.is_available() else "cpu"
+            self.encoders = {recipe.embeddings(b): ImageEncoder(b, recipe.precision, device) for b in recipe.backbones}
+            self.segmenter = load_segmenter(recipe.segmenter) if recipe.segmenter else None
+        self.batch = max([16, *(encoder.batch for encoder in self.encoders.values())])
+        self.cores = threading.Semaphore(threads)
+        self.batches, self.readers = ThreadPoolExecutor(2 * threads), ThreadPoolExecutor(32)
+
+    def __call__(self, chunk: list[Item]) -> None:
+        tables = defaultdict(list)
+        batches = [chunk[start : start + self.batch] for start in range(0, len(chunk), self.batch)]
+        for rows in self.batches.map(self._process, batches):
+            for name, row in rows:
+                tables[name].append(row)
+        for name in sorted(tables, key=lambda name: name != FAILURES):
+            self.recipe.store.table(name).append(tables[name])
+
+    def _process(self, batch: list[Item]) -> list[Row]:
+        uris = {uri for item in batch for uri in (item.image, item.blackout, MEASUREMENTS in item.wanted and item.mask)}
+        contents = {uri: self.readers.submit(_read, uri) for uri in uris if uri}
+        for content in contents.values():
+            content.exception()  # Wait here, so that no core is held while the bytes arrive.
+        rows: list[Row] = []
+        inputs = defaultdict(list)
+        with self.cores:
+            for item in batch:
+                try:
+                    decoded = decode_image(self._bytes(contents, item.image), self.recipe.precision == "fp32")
+                    prepared = self._prepare(item, decoded, contents)
+                except BadImage as error:
+                    rows.append((FAILURES, {"id": item.id, "key": item.key, "reason": str(error)}))
+                    continue
+                for name, key in item.wanted.items():
+                    identity = {"id": item.id, "key": key}
+                    if name in prepared:
+                        inputs[name].append((identity, prepared[name]))
+                    else:
+                        values = _facts(decoded) if name == FACTS else self._measure(item, decoded, contents)
+                        rows.append((name, identity | values))
+            for name, pairs in inputs.items():
+                encoder = self.encoders[name]
+                for (identity, _), vectors in zip(pairs, encoder.embed([pixels for _, pixels in pairs]), strict=True):
+                    rows.append((name, identity | vectors | {"numbers": encoder.numbers}))
+        return rows
+
+    def _prepare(self, item: Item, decoded: Decoded, contents: Contents) -> dict[str, Any]:
+        encoders = {name: encoder for name, encoder in self.encoders.items() if name in item.wanted}
+        image = decoded.image
+        if encoders and self.segmenter:
+            image = black_out(image, self.segmenter.mask(image))
+        elif encoders and item.blackout:
+            image = black_out(image, decode_mask(self._bytes(contents, item.blackout), decoded))
+        shared: dict[Hashable, Any] = {}
+        for encoder in encoders.values():
+            if encoder.preparation not in shared:
+                shared[encoder.preparation] = encoder.prepare(image)
+        return {name: shared[encoder.preparation] for name, encoder in encoders.items()}
+
+    def _measure(self, item: Item, decoded: Decoded, contents: Contents) -> dict[str, str]:
+        """A bad mask costs the image its measured labels, and not its place in the dataset."""
+        from conceptray.images.measure import measure
+
+        try:
+            mask = decode_mask(self._bytes(contents, item.mask), decoded)
+            return {"values": json.dumps(measure(decoded.image, mask)), "problem": ""}
+        except BadImage as error:
+            return {"values": "{}", "problem": str(error)}
+
+    def _bytes(self, contents: Contents, uri: str) -> bytes:
+        data = contents[uri].result()
+        if self.canary:
+            self.canary.check(data)
+        return data
+
+
+def _read(uri: str) -> bytes:
+    try:
+        return files.read(uri, MAX_IMAGE_BYTES)
+    except files.StorageError:
+        raise
+    except UserError:
+        raise BadImage(f"the file has more than {MAX_IMAGE_BYTES:,} bytes") from None
+    except OSError as error:  # It was there when the job began, so this is no verdict on the image.
+        raise files.StorageError(f"A worker can't read {uri} ({error.strerror}).") from None
+
+
+def _facts(decoded: Decoded) -> dict[str, Any]:
+    width, height = decoded.size
+    return {"width": width, "height": height, "jpeg_step": decoded.jpeg_step, "signature": signature(decoded.image)}
+
+
+def _keep_freed_memory() -> None:
+    """glibc hands large blocks back to the kernel after every layer, and then faults them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold, arenas = -1, -3, -8
+        for option, value in ((trim_threshold, 512 << 20), (mmap_threshold, 32 << 20), (arenas, 1)):
+            ctypes.CDLL(None).mallopt(option, value)

@@ -1,0 +1,1 @@
+"""Decoding, masks, measurements and the lesion segmenter."""

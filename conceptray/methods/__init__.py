@@ -1,0 +1,1 @@
+"""Each method fits on arrays and returns scores."""

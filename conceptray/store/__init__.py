@@ -1,0 +1,1 @@
+"""Embeddings, trials and runs, in a folder or on S3."""
