@@ -19,7 +19,6 @@ from conceptray.store.tables import Store
 
 QUIET = {
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
-    "RAY_BACKEND_LOG_LEVEL": "fatal",
     "RAY_DATA_DISABLE_PROGRESS_BARS": "1",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
     "RAY_SCHEDULER_EVENTS": "0",
@@ -33,6 +32,7 @@ LOOPBACK = {
     "RAY_GRAFANA_HOST": "DISABLED",
     "RAY_USAGE_STATS_REPORT_URL": "disabled",
 }
+HEAD = "node:__internal_head__"
 NODE_PATIENCE = 1200  # Seconds to wait for the autoscaler to deliver a machine.
 
 
@@ -41,6 +41,7 @@ class NodeKind:
     cpus: int
     gpus: int
     count: int  # At most; the autoscaler may still have to start them.
+    rented: bool = False
 
 
 class Cluster(ExitStack):
@@ -72,6 +73,15 @@ class Cluster(ExitStack):
                 raise UserError("The Ray cluster has no CPUs for work and can't grow any. Add a node with CPUs.")
             self._check_local_paths()
         return self.kinds
+
+    def room_for_fits(self) -> tuple[dict[str, float], int]:
+        """What one fit asks for, and how many fit at once. Fits stay off rented GPU machines, so that those can go."""
+        kinds = self.connect()
+        head = next((node for node in _alive() if HEAD in node), {})
+        if head.get("CPU") and any(kind.gpus and kind.rented for kind in kinds):
+            return {"CPU": 1, HEAD: 0.001}, int(head["CPU"])
+        self.wait_for({"CPU": 1})
+        return {"CPU": 1}, sum(kind.cpus * kind.count for kind in kinds)
 
     def wait_for(self, resources: dict[str, float]) -> None:
         """Ray would wait for ever for a machine that the cloud never delivers."""
@@ -145,10 +155,10 @@ def _node_kinds() -> list[NodeKind]:
 
     config = state.get_cluster_config()
     groups = [(group.resources, group.max_count) for group in config.node_group_configs] if config else []
-    if not any(resources.get("CPU") and count for resources, count in groups):
+    if not (rented := any(resources.get("CPU") and count for resources, count in groups)):
         groups = [(resources, 1) for resources in _alive()]
     return [
-        NodeKind(int(resources.get("CPU", 0)), int(resources.get("GPU", 0)), count if count >= 0 else 1000)
+        NodeKind(int(resources.get("CPU", 0)), int(resources.get("GPU", 0)), count if count >= 0 else 1000, rented)
         for resources, count in groups
         if count
     ]
@@ -166,9 +176,16 @@ def silence(*loggers: str) -> None:
                 handler.setLevel(logging.CRITICAL + 1)
 
 
-def user_error_in(error: BaseException | None) -> UserError | None:
+@contextmanager
+def raising_user_errors() -> Iterator[None]:
     """Ray wraps what a worker raised in errors of its own."""
-    while error is not None and type(error) not in (UserError, files.StorageError):
-        failures = getattr(error, "worker_failures", None)
-        error = next(iter(failures.values())) if failures else getattr(error, "cause", None) or error.__cause__
-    return error if isinstance(error, UserError) else None
+    try:
+        yield
+    except Exception as wrapped:
+        error: BaseException | None = wrapped
+        while error is not None:
+            if type(error) in (UserError, files.StorageError):
+                raise error from None
+            failures = getattr(error, "worker_failures", None)
+            error = next(iter(failures.values())) if failures else getattr(error, "cause", None) or error.__cause__
+        raise

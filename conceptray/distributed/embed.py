@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 from conceptray import terminal
-from conceptray.distributed.cluster import Cluster, NodeKind, silence, user_error_in
+from conceptray.distributed.cluster import Cluster, NodeKind, raising_user_errors, silence
 from conceptray.errors import UserError
 from conceptray.extraction.plan import Item, Recipe, count, missing_chunks
 from conceptray.extraction.worker import Worker
@@ -43,8 +43,8 @@ def plan_pool(kinds: list[NodeKind], device: str) -> Pool:
 
 
 class _Actor:
-    def __init__(self, recipe: Recipe, pool: Pool, isolate: bool):
-        self.build = lambda: Worker(recipe, pool.cpus, pool.gpus > 0, isolate)
+    def __init__(self, recipe: Recipe, pool: Pool):
+        self.build = lambda: Worker(recipe, pool.cpus, pool.gpus > 0)
         self.worker: Worker | None = None
         self.lock = threading.Lock()
 
@@ -54,7 +54,7 @@ class _Actor:
         with self.lock:  # Built here, because Ray Data loses the message of an error in a constructor.
             self.worker = self.worker or self.build()
         chunk = [Item(*fields) for fields in json.loads(batch["chunk"][0])]
-        self.worker(chunk)
+        self.worker(chunk, isolate=bool(batch["isolate"][0]))
         numbers = ", ".join(sorted({encoder.numbers for encoder in self.worker.encoders.values()}))
         return {"images": [len(chunk)], "node": [ray.get_runtime_context().get_node_id()], "numbers": [numbers]}
 
@@ -70,21 +70,20 @@ def fill_store(cluster: Cluster, images: pd.DataFrame, recipe: Recipe, device: s
     from ray.exceptions import RayError
 
     finished: list[dict[str, Any]] = []
-    fruitless, isolate = 0, False
+    fruitless = suspects = 0
     with terminal.stage(f"Embedding {total:,} of {len(images):,} images", total) as advance:
         while chunks:
             try:
-                _one_pass(chunks, recipe, pool, isolate, finished, advance)
+                with raising_user_errors():
+                    _one_pass(chunks, recipe, pool, suspects, finished, advance)
                 break
-            except RayError as error:
-                if cause := user_error_in(error):
-                    raise cause from None
+            except RayError:
                 left = missing_chunks(images, recipe)
                 fruitless = fruitless + 1 if count(left) == count(chunks) else 0
                 if fruitless == FRUITLESS_PASSES:
                     raise
-                terminal.warn("A worker was lost. Going on, with each remaining file tried in a process of its own.")
-                chunks, isolate = left, True
+                terminal.warn("A worker was lost. Going on, with the files that it may have held tried one by one.")
+                chunks, suspects = left, 2 * pool.size + 2
     numbers = ", ".join(sorted({row["numbers"] for row in finished}))
     terminal.note(f"  {numbers}, on {len({row['node'] for row in finished})} node(s)")
     return total
@@ -94,7 +93,7 @@ def _one_pass(
     chunks: list[list[Item]],
     recipe: Recipe,
     pool: Pool,
-    isolate: bool,
+    suspects: int,
     finished: list[dict[str, Any]],
     advance: Callable[[int], None],
 ) -> None:
@@ -111,15 +110,15 @@ def _one_pass(
         max_concurrent_calls_per_actor=2,
         enable_true_multi_threading=True,
     )
-    work = ray.data.from_items([{"chunk": json.dumps(chunk)} for chunk in chunks], override_num_blocks=len(chunks))
-    done = work.map_batches(
+    work = [{"chunk": json.dumps(chunk), "isolate": place < suspects} for place, chunk in enumerate(chunks)]
+    done = ray.data.from_items(work, override_num_blocks=len(work)).map_batches(
         _Actor,
         batch_size=1,
         compute=strategy,
-        fn_constructor_args=(recipe, pool, isolate),
+        fn_constructor_args=(recipe, pool),
         num_cpus=pool.cpus,
         num_gpus=pool.gpus,
-        max_task_retries=1,  # Ray's default is for ever, which a file that kills its worker would use in full.
+        max_restarts=0,  # Ray would retry for ever a file that kills its worker.
     )
     for row in done.iter_rows():
         finished.append(row)

@@ -59,8 +59,11 @@ def find_backbone(name: str) -> Backbone:
 
 
 def resolve_backbone(name: str) -> Backbone:
+    return identify(find_backbone(name))
+
+
+def identify(backbone: Backbone) -> Backbone:
     """Fetch the weights and pin them, so that every worker loads the same ones."""
-    backbone = find_backbone(name)
     folder = model_folder(backbone)
     paths = weight_files(folder) + ([] if backbone.openai_side else sorted(folder.glob("*.json")))
     # The hub's cache names each file by its hash.

@@ -70,3 +70,10 @@ class Convolution:
         return torch.ops.mkldnn._convolution_pointwise_.binary(
             shortcut, x, self.packed, self.bias, *geometry, "add", 1.0, "relu", [], ""
         )
+
+
+def product(x: Tensor, weight: Tensor) -> Tensor:
+    """`x @ weight.T` in fp32 on the CPU. oneDNN uses AVX-512 on processors where torch's default library does not."""
+    if Arithmetic().onednn:
+        return torch.ops.mkldnn._linear_pointwise(x, weight, None, "none", [], "")
+    return x @ weight.T

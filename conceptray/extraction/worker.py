@@ -7,6 +7,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Hashable
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 from conceptray.errors import BadImage, UserError
@@ -24,8 +25,8 @@ Contents = dict[str, Future[bytes]]
 class Worker:
     """Each of `threads` decodes and encodes its own batch, while as many again wait for their bytes."""
 
-    def __init__(self, recipe: Recipe, threads: int, gpu: bool = False, isolate: bool = False):
-        self.recipe, self.canary = recipe, Canary() if isolate else None
+    def __init__(self, recipe: Recipe, threads: int, gpu: bool = False):
+        self.recipe, self.canary = recipe, Canary()
         self.encoders, self.segmenter = {}, None
         if recipe.backbones:  # The audit needs no torch.
             import torch
@@ -43,18 +44,19 @@ class Worker:
         self.cores = threading.Semaphore(threads)
         self.batches, self.readers = ThreadPoolExecutor(2 * threads), ThreadPoolExecutor(32)
 
-    def __call__(self, chunk: list[Item]) -> None:
+    def __call__(self, chunk: list[Item], isolate: bool = False) -> None:
+        """With `isolate`, each file is first tried in a process of its own."""
         tables = defaultdict(list)
         batches = [chunk[start : start + self.batch] for start in range(0, len(chunk), self.batch)]
-        for rows in self.batches.map(self._process, batches):
+        for rows in self.batches.map(partial(self._process, isolate=isolate), batches):
             for name, row in rows:
                 tables[name].append(row)
         for name in sorted(tables, key=lambda name: name != FAILURES):
             self.recipe.store.table(name).append(tables[name])
 
-    def _process(self, batch: list[Item]) -> list[Row]:
+    def _process(self, batch: list[Item], isolate: bool) -> list[Row]:
         uris = {uri for item in batch for uri in (item.image, item.blackout, MEASUREMENTS in item.wanted and item.mask)}
-        contents = {uri: self.readers.submit(_read, uri) for uri in uris if uri}
+        contents = {uri: self.readers.submit(_read, uri, self.canary if isolate else None) for uri in uris if uri}
         for content in contents.values():
             content.exception()  # Wait here, so that no core is held while the bytes arrive.
         rows: list[Row] = []
@@ -62,7 +64,7 @@ class Worker:
         with self.cores:
             for item in batch:
                 try:
-                    decoded = decode_image(self._bytes(contents, item.image), self.recipe.precision == "fp32")
+                    decoded = decode_image(contents[item.image].result(), self.recipe.precision == "fp32")
                     prepared = self._prepare(item, decoded, contents)
                 except BadImage as error:
                     rows.append((FAILURES, {"id": item.id, "key": item.key, "reason": str(error)}))
@@ -86,7 +88,7 @@ class Worker:
         if encoders and self.segmenter:
             image = black_out(image, self.segmenter.mask(image))
         elif encoders and item.blackout:
-            image = black_out(image, decode_mask(self._bytes(contents, item.blackout), decoded))
+            image = black_out(image, decode_mask(contents[item.blackout].result(), decoded))
         shared: dict[Hashable, Any] = {}
         for encoder in encoders.values():
             if encoder.preparation not in shared:
@@ -98,27 +100,24 @@ class Worker:
         from conceptray.images.measure import measure
 
         try:
-            mask = decode_mask(self._bytes(contents, item.mask), decoded)
+            mask = decode_mask(contents[item.mask].result(), decoded)
             return {"values": json.dumps(measure(decoded.image, mask)), "problem": ""}
         except BadImage as error:
             return {"values": "{}", "problem": str(error)}
 
-    def _bytes(self, contents: Contents, uri: str) -> bytes:
-        data = contents[uri].result()
-        if self.canary:
-            self.canary.check(data)
-        return data
 
-
-def _read(uri: str) -> bytes:
+def _read(uri: str, canary: Canary | None) -> bytes:
     try:
-        return files.read(uri, MAX_IMAGE_BYTES)
+        data = files.read(uri, MAX_IMAGE_BYTES)
     except files.StorageError:
         raise
     except UserError:
         raise BadImage(f"the file has more than {MAX_IMAGE_BYTES:,} bytes") from None
     except OSError as error:  # It was there when the job began, so this is no verdict on the image.
         raise files.StorageError(f"A worker can't read {uri} ({error.strerror}).") from None
+    if canary:
+        canary.check(data)
+    return data
 
 
 def _facts(decoded: Decoded) -> dict[str, Any]:

@@ -39,10 +39,13 @@ class Segmenter(nn.Module):
         return self.head(x)
 
     @torch.no_grad()
-    def mask(self, image: Image.Image) -> Image.Image:
+    def find(self, image: Image.Image) -> np.ndarray:
         pixels = torch.tensor(shrink(image))[None].permute(0, 3, 1, 2) / 255
         logits = Image.fromarray(self(pixels)[0, 0].numpy()).resize(image.size, Image.Resampling.BILINEAR)
-        if not (inside := np.asarray(logits) > 0).any():
+        return np.asarray(logits) > 0
+
+    def mask(self, image: Image.Image) -> Image.Image:
+        if not (inside := self.find(image)).any():
             raise BadImage("the segmenter found no lesion")
         return Image.fromarray(inside)
 

@@ -15,19 +15,20 @@ PEAK_RATE = 5e-3
 
 
 def train(
-    model: nn.Module, samples: np.ndarray, epochs: int, rank: int, workers: int, after_epoch: Callable[[int], None]
+    model: nn.Module, samples: np.ndarray, epochs: range, rank: int, workers: int, after_epoch: Callable[[int], None]
 ) -> None:
     """`samples` are bytes, height × width × (R, G, B, mask). Every worker takes equally many steps."""
     device = next(model.parameters()).device
     dtype = choose_arithmetic("half", "cpu").dtype if device.type == "cpu" else torch.float32
     steps = math.ceil(len(samples) / (BATCH * workers))
     optimiser = torch.optim.AdamW(model.parameters(), PEAK_RATE, weight_decay=0.02, fused=True)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, PEAK_RATE, total_steps=epochs * steps + 10, pct_start=0.15)
     torch.manual_seed(rank)
     model.train()
-    for epoch in range(epochs):
+    for epoch in epochs:
         order = np.resize(np.random.default_rng(epoch).permutation(len(samples)), (steps, workers, BATCH))
-        for rows in order[:, rank]:
+        for step, rows in enumerate(order[:, rank], epoch * steps):
+            progress = (step + 0.5) / (epochs.stop * steps)
+            optimiser.param_groups[0]["lr"] = PEAK_RATE * min(progress / 0.05, 1, (1 - progress) / 0.7)
             pixels, masks = _augment(torch.from_numpy(samples[rows]).to(device).permute(0, 3, 1, 2) / 255)
             with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
                 logits = model(pixels.contiguous(memory_format=torch.channels_last)).float()
@@ -36,8 +37,7 @@ def train(
             optimiser.zero_grad()
             loss.backward()
             optimiser.step()
-            schedule.step()
-        after_epoch(epoch)
+        after_epoch(epoch + 1)
 
 
 def dice(first: np.ndarray, second: np.ndarray) -> float:

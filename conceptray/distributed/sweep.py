@@ -1,0 +1,66 @@
+"""Ray Tune: the sweep's trials, in reused actors that share their arrays."""
+
+import uuid
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from conceptray import terminal
+from conceptray.distributed.cluster import Cluster, raising_user_errors, silence
+from conceptray.methods.task import Trial
+from conceptray.methods.trial import Inputs, run_trial
+from conceptray.store import files
+from conceptray.store.outcomes import write_outcome
+
+
+def _trainable(config: dict[str, Any], inputs: Mapping[tuple[str, int], Inputs]) -> dict[str, float]:
+    trial = Trial(**config["job"]["trial"])
+    outcome = run_trial(trial, inputs[trial.backbone, trial.fold])
+    write_outcome(config["job"]["uri"], outcome)
+    return {"validation_auc": outcome.validation_auc}
+
+
+def run_sweep(cluster: Cluster, trials: dict[Trial, str], inputs: Mapping[tuple[str, int], Inputs]) -> None:
+    """Each trial writes its outcome to its URI. Those files, and not Tune's state, are what a rerun resumes from."""
+    resources, places = cluster.room_for_fits()
+    from ray import tune
+
+    silence("ray.tune")
+    # The slowest come first, so that no core is left with a long one at the end.
+    order = sorted(trials, key=lambda trial: (trial.method != "projection", -trial.size))
+    jobs = [{"trial": vars(trial), "uri": trials[trial]} for trial in order]
+    name, state = uuid.uuid4().hex, files.join(cluster.store.root, "tune")
+    system, path = files.filesystem(state)
+    with terminal.stage(f"Sweeping {len(jobs):,} trials", len(jobs)) as advance, raising_user_errors():
+        results = tune.Tuner(
+            tune.with_resources(tune.with_parameters(_trainable, inputs=inputs), resources),
+            param_space={"job": tune.grid_search(jobs)},
+            tune_config=tune.TuneConfig(
+                reuse_actors=True,
+                max_concurrent_trials=places,
+                trial_dirname_creator=lambda trial: trial.trial_id,
+            ),
+            run_config=tune.RunConfig(
+                name=name,
+                storage_path=path,
+                storage_filesystem=system,
+                verbose=0,
+                callbacks=[_progress(advance)],
+                failure_config=tune.FailureConfig(max_failures=2),
+            ),
+        ).fit()
+        if results.errors:
+            raise results.errors[0]
+    files.delete(files.join(state, name))
+
+
+def _progress(advance: Callable[[int], None]) -> Any:
+    from ray import tune
+
+    class Progress(tune.Callback):
+        def on_trial_complete(self, *_: object, **__: object) -> None:
+            advance(1)
+
+        def __reduce__(self) -> tuple[type, tuple]:  # Tune pickles its callbacks, and a progress bar can't be.
+            return tune.Callback, ()
+
+    return Progress()

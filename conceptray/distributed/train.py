@@ -1,0 +1,94 @@
+"""Ray Train: the selected projection fits and the segmenter, with checkpoints, on any number of workers."""
+
+import math
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from conceptray.distributed.cluster import Cluster, raising_user_errors, silence
+from conceptray.errors import UserError
+from conceptray.methods.task import Trial
+from conceptray.methods.trial import Inputs, run_trial
+from conceptray.store import files
+from conceptray.store.outcomes import write_outcome
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+STEPS_BETWEEN_CHECKPOINTS = 5000
+STATE = "state.safetensors"
+
+
+def train_projection(cluster: Cluster, trial: Trial, inputs: Inputs, uri: str, name: str, workers: int) -> None:
+    """A run of the same `name` resumes from its last checkpoint."""
+    run_training(cluster, _projection_worker, {"trial": trial, "inputs": inputs, "uri": uri}, name, workers)
+
+
+def run_training(
+    cluster: Cluster, loop: Callable[..., None], arguments: dict[str, Any], name: str, workers: int, cpus: int = 1
+) -> None:
+    resources, places = cluster.room_for_fits()
+    if workers * cpus > places:
+        raise UserError(f"--train-workers {workers} needs as many free CPUs, and the cluster has {places}.")
+    import ray
+    from ray import train
+    from ray.train.torch import TorchTrainer
+
+    silence("ray.train")
+    state = files.join(cluster.store.root, "train")
+    system, path = files.filesystem(state)
+    with raising_user_errors():
+        TorchTrainer(
+            lambda config: loop(**ray.get(config["arguments"])),
+            train_loop_config={"arguments": ray.put(arguments)},
+            scaling_config=train.ScalingConfig(num_workers=workers, resources_per_worker=resources | {"CPU": cpus}),
+            run_config=train.RunConfig(
+                name=name,
+                storage_path=path,
+                storage_filesystem=system,
+                checkpoint_config=train.CheckpointConfig(num_to_keep=2),
+                failure_config=train.FailureConfig(max_failures=2),
+            ),
+        ).fit()
+    files.delete(files.join(state, name))
+
+
+def save_checkpoint(state: dict[str, "Tensor"], metrics: dict[str, float]) -> None:
+    """Every worker must call this, and only the first one writes."""
+    import safetensors.torch
+    from ray import train
+
+    with tempfile.TemporaryDirectory() as folder:
+        first = train.get_context().get_world_rank() == 0
+        if first:
+            safetensors.torch.save_file({name: x.contiguous() for name, x in state.items()}, Path(folder, STATE))
+        train.report(metrics, train.Checkpoint.from_directory(folder) if first else None)
+
+
+def load_checkpoint() -> dict[str, "Tensor"] | None:
+    import safetensors.torch
+    from ray import train
+
+    if checkpoint := train.get_checkpoint():
+        with checkpoint.as_directory() as folder:
+            return {name: x.clone() for name, x in safetensors.torch.load_file(Path(folder, STATE)).items()}
+    return None
+
+
+def _projection_worker(trial: Trial, inputs: Inputs, uri: str) -> None:
+    import torch.distributed
+
+    from conceptray.methods.projection import BATCH, Team
+
+    rank, size = torch.distributed.get_rank(), torch.distributed.get_world_size()
+    team = Team(rank, size, torch.distributed.all_reduce) if size > 1 else Team()
+    every = math.ceil(STEPS_BETWEEN_CHECKPOINTS * BATCH / trial.size)
+
+    def after_epoch(state: dict[str, "Tensor"]) -> None:
+        if int(state["epoch"]) % every == 1 % every:
+            save_checkpoint(state, {"epoch": int(state["epoch"]), "validation_loss": float(state["least_loss"])})
+
+    outcome = run_trial(trial, inputs, team=team, state=load_checkpoint(), after_epoch=after_epoch)
+    if rank == 0:
+        write_outcome(uri, outcome)

@@ -1,0 +1,157 @@
+"""The order of a benchmark's stages, and the skipping of what is done."""
+
+import platform
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, replace
+from datetime import UTC, datetime
+from importlib.metadata import version
+from typing import Any
+
+import yaml
+
+import conceptray
+from conceptray import terminal
+from conceptray.concepts.vocabulary import load_vocabulary
+from conceptray.config import Config
+from conceptray.datasets.audit import warnings_of
+from conceptray.distributed.cluster import Cluster
+from conceptray.distributed.embed import fill_store
+from conceptray.distributed.sweep import run_sweep
+from conceptray.distributed.train import train_projection
+from conceptray.methods.task import Outcome, Trial
+from conceptray.methods.trial import Inputs
+from conceptray.naming import digest, slug
+from conceptray.results.write import write_results
+from conceptray.resources import default_output, make_recipe, open_cluster, open_store, pinned, resolve_backbones
+from conceptray.store import files
+from conceptray.store.outcomes import read_outcome
+from conceptray.store.run import Run
+from conceptray.store.tables import DamagedTable
+from conceptray.study import open_study
+from conceptray.workbench import METHODS_VERSION, Workbench, content_key, plan_trials
+
+LIBRARIES = ("ray", "torch", "open_clip_torch", "numpy", "scikit-learn", "pillow")
+
+
+def run_benchmark(config: Config) -> Run:
+    with terminal.stage("Checking the input"):
+        config = pinned(config)
+        vocabulary, store = load_vocabulary(config.vocabulary), open_store(config)
+        study = open_study(config, store)
+        study.check(config.max_failed)
+        backbones = resolve_backbones(config.backbones)
+        plan_trials(config, study, backbones)
+        recipe = replace(make_recipe(config, store, backbones), facts=True, measurements=True)
+        content = study.rows.drop(columns=["image", "mask", "blackout"])
+        weights = [recipe.embeddings(backbone) for backbone in recipe.backbones]
+        data_key = digest(METHODS_VERSION, content_key(content), repr(vocabulary), weights)
+        name = f"{slug(study.main.name)}-{digest(config.settings(), data_key)[:8]}"
+        run = Run(config.output or default_output(store, name))
+        run.claim(config.settings(), data_key, config.overwrite)
+        files.write(run.uri("config.yaml"), yaml.safe_dump(asdict(replace(config, overwrite=False)), sort_keys=False))
+
+    record = run.record() or {}
+    if record.get("evaluated") and record["gallery"] == config.gallery and files.is_file(run.uri("results.csv")):
+        terminal.note("This run is finished: embedded 0 images and fitted 0 trials.")
+    else:
+        bench = Workbench(config, study, recipe, vocabulary, backbones)
+        with open_cluster(config, store, study.rows) as cluster:
+            try:
+                _compute(run, bench, cluster)
+            except DamagedTable:  # The damaged files are gone, so a second pass makes their rows again.
+                _compute(run, bench, cluster)
+    if (run.record() or {}).get("report") is None or not files.is_file(run.uri("report.html")):
+        from conceptray.report.page import write_report
+
+        with terminal.stage("Writing the report"):
+            write_report(run, config.gallery)
+    return run
+
+
+def _compute(run: Run, bench: Workbench, cluster: Cluster) -> None:
+    config, study = bench.config, bench.study
+    embedded = fill_store(cluster, study.rows, bench.recipe, config.device)
+    with terminal.stage("Auditing"):
+        try:
+            study.finish(bench.recipe.store)
+        finally:
+            run.write_table("failures.csv", study.failures())
+        study.check(config.max_failed)
+        files.write_json(run.uri("audit.json"), study.findings)
+    trials, notes = plan_trials(config, study, bench.backbones)
+    for message in warnings_of(study.findings):
+        terminal.warn(message)
+
+    outcomes = _stored({trial: bench.outcome_uri(trial) for trial in trials})
+    missing = {trial: bench.outcome_uri(trial) for trial in trials if trial not in outcomes}
+    inputs = _prepare(bench, trials, list(missing))
+    if missing:
+        run_sweep(cluster, missing, inputs)
+        outcomes |= _stored(missing)
+    selected = select_rates({trial: outcomes[trial] for trial in trials})
+    first = config.seeds[0], study.folds[0].number
+    kept = [t for t in trials if t in selected and t.full and (t.seed, t.fold) == first and t.method in ("projection", "grounded")]
+    finals = {trial: bench.outcome_uri(trial, final=True) for trial in kept if trial.method == "projection"}
+    refitted = finals.keys() - _stored(finals).keys()
+    for trial, uri in finals.items():
+        if trial in refitted:
+            with terminal.stage(f"Training the selected {trial.backbone} projection"):
+                shared = inputs[trial.backbone, trial.fold]
+                train_projection(cluster, trial, shared, uri, digest(uri, run.root), config.train_workers)
+    outcomes |= _stored(finals)
+    cluster.close()
+    terminal.note(f"Embedded {embedded:,} images and fitted {len(missing) + len(refitted):,} trials.")
+
+    with terminal.stage("Evaluating"):
+        entries = write_results(run, bench, {trial: outcomes[trial] for trial in trials}, selected, kept)
+    notes = list(dict.fromkeys(study.notes + notes))
+    run.update(**entries, **_provenance(bench), notes=notes, gallery=config.gallery, evaluated=True, report=None)
+
+
+def select_rates(outcomes: dict[Trial, Outcome]) -> set[Trial]:
+    """Among trials that differ only in their rate, the one with the best validation AUC; the first on a tie."""
+    rivals = defaultdict(list)
+    for trial in outcomes:
+        rivals[replace(trial, learning_rate=None)].append(trial)
+    return {max(group, key=lambda trial: outcomes[trial].validation_auc) for group in rivals.values()}
+
+
+def _stored(uris: dict[Trial, str]) -> dict[Trial, Outcome]:
+    with ThreadPoolExecutor(16) as pool:
+        found = zip(uris, pool.map(read_outcome, uris.values()), strict=True)
+        return {trial: outcome for trial, outcome in found if outcome}
+
+
+def _prepare(bench: Workbench, trials: list[Trial], missing: list[Trial]) -> dict[tuple[str, int], Inputs]:
+    """The arrays for the missing trials, and for the first fold's models, which are saved."""
+    inputs: dict[tuple[str, int], Inputs] = {}
+    with terminal.stage("Preparing features and concept detectors", len(bench.backbones)) as advance:
+        for name in bench.backbones:
+            own = [trial for trial in missing if trial.backbone == name]
+            saved = {trial.method for trial in trials if trial.backbone == name} & {"projection", "grounded"}
+            numbers = {bench.study.folds[0].number, *(trial.fold for trial in own)}
+            if methods := saved | {trial.method for trial in own}:
+                inputs |= bench.inputs(name, [fold for fold in bench.study.folds if fold.number in numbers], methods)
+            advance(1)
+    return inputs
+
+
+def _provenance(bench: Workbench) -> dict[str, Any]:
+    recipe, study = bench.recipe, bench.study
+    numbers = {}
+    for backbone in recipe.backbones:
+        index = recipe.store.table(recipe.embeddings(backbone)).index("numbers")
+        numbers[backbone.name] = ", ".join(sorted(index.numbers[index.key.isin(set(study.rows.key))].unique()))
+    return {
+        "dataset": study.main.name,
+        "layout": study.main.layout,
+        "synthetic": any(dataset.synthetic for dataset in study.datasets),
+        "positive": list(bench.classes.index[bench.classes]),
+        "finished_at": datetime.now(UTC).isoformat(timespec="seconds"),
+        "versions": {"conceptray": conceptray.__version__, "python": platform.python_version()}
+        | {name: version(name) for name in LIBRARIES},
+        "backbones": [
+            {"name": b.name, "source": b.source, "revision": b.revision, "numbers": numbers[b.name]} for b in recipe.backbones
+        ],
+    }

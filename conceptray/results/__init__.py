@@ -1,0 +1,1 @@
+"""From trials' outcomes and the held-out labels to a run's tables."""
