@@ -30,10 +30,14 @@ class Explainer:
         matching = [entry for entry in saved if entry["method"] == method and backbone in (None, entry["backbone"])]
         if not matching:
             there = some(f"{entry['method']} on {entry['backbone']}" for entry in saved) or "none"
-            raise UserError(f"{folder.root} has no {method} model{f' on {backbone}' if backbone else ''}. It has {there}.")
+            raise UserError(
+                f"{folder.root} has no {method} model{f' on {backbone}' if backbone else ''}. It has {there}."
+            )
         self.model = Model.load(folder.uri(max(matching, key=lambda entry: entry["validation_auc"])["folder"]))
         card = self.model.card
-        self.encoders = [ImageEncoder(_same_weights(Backbone(**entry)), card["precision"]) for entry in card["backbones"]]
+        self.encoders = [
+            ImageEncoder(_same_weights(Backbone(**entry)), card["precision"]) for entry in card["backbones"]
+        ]
         segmented = card["masks"] == "segmenter"
         self.segmenter = load_segmenter(folder.uri("models", "segmenter.safetensors")) if segmented else None
 

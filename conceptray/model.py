@@ -112,11 +112,19 @@ class Model:
             images = project(vectors[0]["embedding"], arrays["layer"])
             scores = concept_scores(images, arrays["concept_vectors"], arrays["reference"], protocol)
         unfamiliar = np.linalg.norm(scaler(features), axis=1) > arrays["novelty_limit"]
-        settings = card["base"], card["threshold"], protocol.strictly_above, tuple(card["calibration"]), tuple(card["classes"])
+        settings = (
+            card["base"],
+            card["threshold"],
+            protocol.strictly_above,
+            tuple(card["calibration"]),
+            tuple(card["classes"]),
+        )
         return [
             Explanation(
                 name,
-                tuple(Finding(value=float(value), **concept) for concept, value in zip(card["concepts"], row, strict=True)),
+                tuple(
+                    Finding(value=float(value), **concept) for concept, value in zip(card["concepts"], row, strict=True)
+                ),
                 *settings,
                 bool(strange),
                 tuple(card["cautions"]),

@@ -22,8 +22,8 @@ from conceptray.distributed.train import train_projection
 from conceptray.methods.task import Outcome, Trial
 from conceptray.methods.trial import Inputs
 from conceptray.naming import digest, slug
-from conceptray.results.write import write_results
 from conceptray.resources import default_output, make_recipe, open_cluster, open_store, pinned, resolve_backbones
+from conceptray.results.write import write_results
 from conceptray.store import files
 from conceptray.store.outcomes import read_outcome
 from conceptray.store.run import Run
@@ -91,7 +91,11 @@ def _compute(run: Run, bench: Workbench, cluster: Cluster) -> None:
         outcomes |= _stored(missing)
     selected = select_rates({trial: outcomes[trial] for trial in trials})
     first = config.seeds[0], study.folds[0].number
-    kept = [t for t in trials if t in selected and t.full and (t.seed, t.fold) == first and t.method in ("projection", "grounded")]
+    kept = [
+        t
+        for t in trials
+        if t in selected and t.full and (t.seed, t.fold) == first and t.method in ("projection", "grounded")
+    ]
     finals = {trial: bench.outcome_uri(trial, final=True) for trial in kept if trial.method == "projection"}
     refitted = finals.keys() - _stored(finals).keys()
     for trial, uri in finals.items():
@@ -152,6 +156,7 @@ def _provenance(bench: Workbench) -> dict[str, Any]:
         "versions": {"conceptray": conceptray.__version__, "python": platform.python_version()}
         | {name: version(name) for name in LIBRARIES},
         "backbones": [
-            {"name": b.name, "source": b.source, "revision": b.revision, "numbers": numbers[b.name]} for b in recipe.backbones
+            {"name": b.name, "source": b.source, "revision": b.revision, "numbers": numbers[b.name]}
+            for b in recipe.backbones
         ],
     }

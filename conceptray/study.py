@@ -93,7 +93,9 @@ class Study:
     def _measurements(self, store: Store, usable: pd.DataFrame) -> pd.DataFrame:
         masked = usable[usable.measurement_key != ""]
         found = store.table(MEASUREMENTS).load(masked.measurement_key, ["values", "problem"]) if len(masked) else {}
-        problems = pd.Series(found.get("problem", []), masked.index, str).reindex(usable.index).fillna("the mask is missing")
+        problems = (
+            pd.Series(found.get("problem", []), masked.index, str).reindex(usable.index).fillna("the mask is missing")
+        )
         if len(bad := problems[(problems != "") & (usable["mask"] != "")]):
             self.notes.append(
                 f"{len(bad):,} masks gave no measured concept labels, such as that of {usable.id[bad.index[0]]}: "
@@ -167,6 +169,8 @@ def _positives_if_any(dataset: Dataset, config: Config) -> pd.Series | bool:
 def _with_shared_concept_names(datasets: list[Dataset]) -> list[pd.DataFrame]:
     first: dict[str, str] = {}
     return [
-        dataset.rows.rename(columns=lambda name: first.setdefault(plain(name), name) if name.startswith(CONCEPT) else name)
+        dataset.rows.rename(
+            columns=lambda name: first.setdefault(plain(name), name) if name.startswith(CONCEPT) else name
+        )
         for dataset in datasets
     ]

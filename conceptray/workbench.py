@@ -51,7 +51,9 @@ def plan_trials(config: Config, study: Study, backbones: dict[str, list[Backbone
             if len(trials) + len(seeds) * len(rates) > MAX_TRIALS:
                 shape = " × ".join(str(len(axis)) for axis in axes)
                 raise UserError(f"The sweep ({shape}) has more than the limit of {MAX_TRIALS:,} trials. Split it up.")
-            trials += [Trial(name, method, size, s, fold.number, r, size == sizes[-1]) for s, r in product(seeds, rates)]
+            trials += [
+                Trial(name, method, size, s, fold.number, r, size == sizes[-1]) for s, r in product(seeds, rates)
+            ]
     if not trials:
         raise UserError(f"There is nothing to run. {' '.join(notes)}")
     return trials, list(notes)
@@ -93,7 +95,9 @@ class Workbench:
                 sources[name] = "text" if not enough else "measured" if measured else "labelled"
         if self.config.vocabulary or not taught.any():
             known = {plain(name) for name in sources}
-            sources |= {concept.name: "text" for concept in self.vocabulary.concepts if plain(concept.name) not in known}
+            sources |= {
+                concept.name: "text" for concept in self.vocabulary.concepts if plain(concept.name) not in known
+            }
         if len(sources) > MAX_CONCEPTS:
             raise UserError(f"There are {len(sources)} concepts; a readable bottleneck has at most {MAX_CONCEPTS}.")
         return sources
@@ -109,13 +113,21 @@ class Workbench:
         return labels.iloc[teaching].reindex(labels.index) if training else labels
 
     def protocol(self, name: str) -> Protocol:
-        return choose_protocol(self.config.protocol, self.study.main.layout, self.backbones[name][0].concept_temperature)
+        return choose_protocol(
+            self.config.protocol, self.study.main.layout, self.backbones[name][0].concept_temperature
+        )
 
     def outcome_uri(self, trial: Trial, final: bool = False) -> str:
         """Named by all that the outcome depends on. `final` marks Ray Train's fit."""
         config, vocabulary = self.config, self.vocabulary
         tables = [self.recipe.embeddings(backbone) for backbone in self.backbones[trial.backbone]]
-        context: list[object] = [METHODS_VERSION, vars(trial), tables, self._fold_keys[trial.fold], config.strict_budget]
+        context: list[object] = [
+            METHODS_VERSION,
+            vars(trial),
+            tables,
+            self._fold_keys[trial.fold],
+            config.strict_budget,
+        ]
         if trial.method in ("frozen", "projection"):
             context += [repr(self.protocol(trial.backbone)), repr(vocabulary), config.epochs, final]
         elif trial.method == "grounded":
@@ -157,7 +169,9 @@ class Workbench:
         coefficients = np.array([concept.coefficient for concept in concepts])
         return Prompts(matrices[0], matrices[1], matrices[2], matrices[3:], self.classes.to_numpy(), coefficients)
 
-    def _linear_arrays(self, name: str, fold: Fold, features: np.ndarray, wanted: bool, text: np.ndarray | None) -> dict[str, np.ndarray]:
+    def _linear_arrays(
+        self, name: str, fold: Fold, features: np.ndarray, wanted: bool, text: np.ndarray | None
+    ) -> dict[str, np.ndarray]:
         scaler, teaching = Scaler.fit(features, fold.train), self.study.concept_rows(fold)[0]
         fitted = {"mean": scaler.mean, "scale": scaler.scale, "novelty_limit": np.array([scaler.novelty_limit])}
         if fold is self.study.folds[0]:
@@ -174,7 +188,9 @@ class Workbench:
             along = scaler.project(features, np.hstack([text, noise]))
             spread = along[fold.train].std(0).clip(1e-12)
             text_scores, random_scores = np.split(along / spread, [len(names)], axis=1)
-            detectors, left_out = fit_detectors(arrays["reduced"], directions, labels, text_scores, text / spread[: len(names)])
+            detectors, left_out = fit_detectors(
+                arrays["reduced"], directions, labels, text_scores, text / spread[: len(names)]
+            )
             arrays["concepts"] = np.where(np.isnan(left_out), detectors(scaler, features), left_out)
             arrays["random_concepts"] = sigmoid(random_scores.astype(float))
             arrays["prior"] = np.array([self.vocabulary.prior(concept) for concept in names])
@@ -186,9 +202,13 @@ class Workbench:
         groups = [self.vocabulary.concept_prompts(concept) for concept in self.concept_sources]
         reference, blocks = self.vocabulary.reference, []
         for part, columns in zip(parts, features, strict=True):
-            vectors = prompt_vectors(self.recipe.store, part, [reference, *(text for group in groups for text in group)])
+            vectors = prompt_vectors(
+                self.recipe.store, part, [reference, *(text for group in groups for text in group)]
+            )
             means = unit(np.array([np.mean([vectors[text] for text in group], 0) for group in groups]))
-            blocks.append({"embedding": means - vectors[reference], "middle": np.zeros((len(groups), columns["middle"].shape[1]))})
+            blocks.append(
+                {"embedding": means - vectors[reference], "middle": np.zeros((len(groups), columns["middle"].shape[1]))}
+            )
         return joined(blocks).T
 
     @cached_property

@@ -51,7 +51,9 @@ def fit_detectors(
         coefficients, offsets = ridge.solve(y - text * trust, penalty)
         honest = y - ridge.left_out_errors(y - text * trust, penalty)
         slopes, shifts = np.array([platt(scores, truth) for scores, truth in zip(honest.T, y.T, strict=True)]).T
-        weights[:, concepts] = (directions @ coefficients.astype(np.float32) + text_weights[:, concepts] * trust) * slopes
+        weights[:, concepts] = (
+            directions @ coefficients.astype(np.float32) + text_weights[:, concepts] * trust
+        ) * slopes
         intercepts[concepts] = offsets * slopes + shifts
         left_out[np.ix_(rows, concepts)] = sigmoid(honest * slopes + shifts)
     return Detectors(weights, intercepts), left_out

@@ -40,7 +40,11 @@ def components(count: int, *pairs: np.ndarray) -> np.ndarray:
 def leaked_rows(groups: np.ndarray, fold: Fold, external: np.ndarray) -> dict[str, np.ndarray]:
     """Rows that share a group with rows which were used before them."""
     seen = groups[np.concatenate([fold.train, fold.validation])]
-    checks = {"validation": (fold.validation, groups[fold.train]), "test": (fold.test, seen), "external": (external, seen)}
+    checks = {
+        "validation": (fold.validation, groups[fold.train]),
+        "test": (fold.test, seen),
+        "external": (external, seen),
+    }
     return {name: part[np.isin(groups[part], earlier)] for name, (part, earlier) in checks.items()}
 
 
@@ -62,13 +66,17 @@ def audit(rows: pd.DataFrame, folds: list[Fold], linked: dict[str, np.ndarray]) 
     leaked = leaks(groups)
     names = (rows.id if rows.dataset.nunique() == 1 else rows.dataset + ":" + rows.id).to_numpy()
     pairs = linked["duplicate"]
-    disputed = pairs[(positive[pairs[:, 0]] != positive[pairs[:, 1]]) & (rows.role != "concepts").to_numpy()[pairs].all(1)]
+    disputed = pairs[
+        (positive[pairs[:, 0]] != positive[pairs[:, 1]]) & (rows.role != "concepts").to_numpy()[pairs].all(1)
+    ]
     return {
         "dataset": rows.dataset.iloc[0],
         **counts(used),
         "splits": splits,
         "folds": [{name: counts(part) for name, part in fold.parts().items()} for fold in folds if len(folds) > 1],
-        "external": {name: counts(part.to_numpy()) for name, part in rows.iloc[external].groupby("dataset").groups.items()},
+        "external": {
+            name: counts(part.to_numpy()) for name, part in rows.iloc[external].groupby("dataset").groups.items()
+        },
         "classes": rows.label.iloc[used].value_counts().to_dict(),
         "has_lesion_or_patient_ids": bool((rows[["lesion", "patient"]].iloc[used] != "").any(axis=None)),
         "leaked_images": len(set().union(*leaked.values())),

@@ -82,7 +82,7 @@ class Folder:
 
 
 def _likeness(wanted: list[str], parts: list[str]) -> tuple[int, bool, bool, bool]:
-    folders = [[_comparable(part) for part in path[-2::-1]] for path in (wanted, parts)]
-    shared = len(os.path.commonprefix(folders))  # type: ignore[arg-type]
+    same = [_comparable(a) == _comparable(b) for a, b in zip(wanted[-2::-1], parts[-2::-1], strict=False)]
+    shared = [*same, False].index(False)
     whole = len(wanted) > 1 and shared == len(parts) - 1
     return shared, whole, wanted[-1].casefold() == parts[-1].casefold(), stem(wanted[-1]) == stem(parts[-1])

@@ -9,7 +9,9 @@ from conceptray.naming import plain
 
 MELANOMA = re.compile(r"\bmelanom(a|as|e|es)?\b|^(mel|mm|lmm|lentigo maligna)$")
 NEGATED = re.compile(r"\b(no|non|not|without|negative)\b")
-DOUBTFUL = re.compile(r"\b(suspect\w*|suspicious|possibl\w+|probabl\w+|rule out|r o|vs|versus|or|mimic\w*|like|exclu\w+)\b")
+DOUBTFUL = re.compile(
+    r"\b(suspect\w*|suspicious|possibl\w+|probabl\w+|rule out|r o|vs|versus|or|mimic\w*|like|exclu\w+)\b"
+)
 UNKNOWN = ("unknown", "unk", "unlabelled", "unlabeled", "pending", "missing", "tbd")
 
 

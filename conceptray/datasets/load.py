@@ -76,7 +76,9 @@ def _read_class_folders(folder: Folder, labelled: bool) -> Dataset:
                 f"{folder.uri(name)} has no label. {folder.root} should hold a folder for each class, a table with "
                 "image and label columns, or ISIC 2018, Derm7pt or PH2 as published."
             )
-        if not (labelled and MASK_SUFFIX.search(stem(name)) and MASK_SUFFIX.sub("", stem(name)).casefold() in folder.by_stem):
+        if not (
+            labelled and MASK_SUFFIX.search(stem(name)) and MASK_SUFFIX.sub("", stem(name)).casefold() in folder.by_stem
+        ):
             rows.append({"id": name, "image": folder.uri(name), "label": label, "split": split})
     frame = pd.DataFrame(rows)
     if labelled and rows and frame.split.any() and not frame.split.all():

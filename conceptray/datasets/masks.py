@@ -22,7 +22,9 @@ def assign_masks(dataset: Dataset, masks: str) -> None:
     covered = (blackout != "")[rows.split != UNUSED].groupby(rows.split).any()
     if not covered.all():
         where = f"its {' and '.join(covered.index[~covered])} images" if covered.any() else "any image"
-        raise UserError(f"--masks {masks} has no masks for {where} in {dataset.name}, and all splits need one source. {REMEDY}")
+        raise UserError(
+            f"--masks {masks} has no masks for {where} in {dataset.name}, and all splits need one source. {REMEDY}"
+        )
     rows["blackout"] = blackout
     rows["mask"] = rows["mask"].mask(rows["mask"] == "", blackout)
     rows.loc[(blackout == "") & (rows.failure == ""), "failure"] = "the mask is missing"
@@ -38,9 +40,13 @@ def _from_folder(rows: pd.DataFrame, root: str) -> pd.Series:
     for image, name, shared in zip(rows.image, stems, stems.duplicated(keep=False), strict=True):
         candidates = [mask for mask in by_stem.get(name, []) if folder.uri(mask) != image]
         if shared or len(candidates) > 1:  # Namesakes are told apart by their folders.
-            mirrored = [m for m in candidates if "/" in m and image.rpartition("/")[0].endswith("/" + m.rpartition("/")[0])]
+            mirrored = [
+                m for m in candidates if "/" in m and image.rpartition("/")[0].endswith("/" + m.rpartition("/")[0])
+            ]
             if candidates and len(mirrored) != 1:
-                raise UserError(f"Can't tell which mask belongs to {image} ({some(candidates)}). Mirror the images' folders.")
+                raise UserError(
+                    f"Can't tell which mask belongs to {image} ({some(candidates)}). Mirror the images' folders."
+                )
             candidates = mirrored
         found.append(folder.uri(candidates[0]) if candidates else "")
     return pd.Series(found, rows.index, str)

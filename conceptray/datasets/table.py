@@ -58,7 +58,11 @@ def read_table(uri: str, choices: ColumnChoices, labelled: bool = True) -> Datas
     rows["failure"] = np.where(missing, "no such file under the table's folder", "")
     rows["image"] = rows.image.mask(missing, names.map(folder.uri))
     rows["id"] = [
-        name if gone else image.removeprefix(f"{folder.root}/") if is_image(name) or "/" in name or "\\" in name else stem(image)
+        name
+        if gone
+        else image.removeprefix(f"{folder.root}/")
+        if is_image(name) or "/" in name or "\\" in name
+        else stem(image)
         for name, image, gone in zip(names.tolist(), rows.image.tolist(), missing.tolist(), strict=True)
     ]
     if labelled:
@@ -109,7 +113,9 @@ def _column(sheet: pd.DataFrame, uri: str, role: str, choices: ColumnChoices) ->
         paths = [name for name in found if sheet[name].head(20).map(is_image).any()]
         found = paths or [name for name in found if plain(name) != "id"]
     if len(found) > 1:
-        raise UserError(f"{uri} has several possible {role} columns ({some(found)}). Choose with --columns {role}=NAME.")
+        raise UserError(
+            f"{uri} has several possible {role} columns ({some(found)}). Choose with --columns {role}=NAME."
+        )
     return found[0] if found else None
 
 
@@ -146,7 +152,9 @@ def _archive_labels(uri: str, columns: dict[str, pd.Series]) -> pd.Series:
     coarse = columns["diagnosis 1"]
     group, fine = (columns.get(f"diagnosis {level}", pd.Series("", coarse.index, str)) for level in (2, 3))
     labels = fine.mask(fine == "", group).mask(group.str.contains("(melanoma)", case=False, regex=False), "melanoma")
-    problem = "has no finer diagnosis, so it may or may not be melanoma. Delete the row, or use --columns label=diagnosis_1"
+    problem = (
+        "has no finer diagnosis, so it may or may not be melanoma. Delete the row, or use --columns label=diagnosis_1"
+    )
     refuse_rows(uri, coarse, (labels == "") & (coarse != "") & (coarse.str.lower() != "benign"), problem)
     return labels.mask(labels == "", coarse)
 
@@ -154,7 +162,12 @@ def _archive_labels(uri: str, columns: dict[str, pd.Series]) -> pd.Series:
 def _with_companion(sheet: pd.DataFrame, uri: str, folder: Folder) -> pd.DataFrame:
     """ISIC 2019 keeps its lesion ids in a second file, without which its lesions would leak between splits."""
     name = posixpath.basename(uri).replace("GroundTruth", "Metadata")
-    if "GroundTruth" not in uri or "image" not in sheet or not (found := folder.named(name)) or folder.uri(found) == uri:
+    if (
+        "GroundTruth" not in uri
+        or "image" not in sheet
+        or not (found := folder.named(name))
+        or folder.uri(found) == uri
+    ):
         return sheet
     extra = read_sheet(folder.uri(found), lambda cells: "image" in cells, "an image column").drop_duplicates("image")
     extra = extra.set_index("image")
@@ -194,8 +207,14 @@ def _identifiers(cells: pd.Series) -> pd.Series:
     return names.mask(names.isin(("unknown", "none", "?", "-")), "")
 
 
-def _prefixed(sheet: pd.DataFrame, uri: str, prefix: str, chosen: Sequence[str], known: Sequence[str]) -> dict[str, str]:
-    found = {name[len(prefix) :].strip(" _:-.").replace("_", " "): name for name in sheet if plain(name).startswith(f"{prefix} ")}
+def _prefixed(
+    sheet: pd.DataFrame, uri: str, prefix: str, chosen: Sequence[str], known: Sequence[str]
+) -> dict[str, str]:
+    found = {
+        name[len(prefix) :].strip(" _:-.").replace("_", " "): name
+        for name in sheet
+        if plain(name).startswith(f"{prefix} ")
+    }
     found |= {plain(name): name for name in sheet if plain(name) in known}
     return found | {name: _named(sheet, uri, name) for name in chosen if _named(sheet, uri, name) not in found.values()}
 

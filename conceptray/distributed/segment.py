@@ -31,7 +31,9 @@ def fit_segmenter(config: Config, target: str) -> dict[str, tuple[int, float]]:
     rows = _pairs(load_dataset(config.dataset, store.root, column_choices(config), labelled=False))
     groups = pd.Series(components(len(rows), *links(rows, np.empty((0, 2), int)).values()))
     if groups.nunique() < 10 or len(rows) > MOST_PAIRS:
-        raise UserError(f"A segmenter needs from 10 lesions to {MOST_PAIRS:,} images with masks; there are {len(rows):,}.")
+        raise UserError(
+            f"A segmenter needs from 10 lesions to {MOST_PAIRS:,} images with masks; there are {len(rows):,}."
+        )
     unseen = groups.isin(groups.drop_duplicates().sample(frac=HELD_OUT, random_state=0))
     tests = {"images of held-out lesions": rows[unseen]}
     for source in config.external:
@@ -58,7 +60,9 @@ def _pairs(dataset: Dataset) -> pd.DataFrame:
     rows = add_keys(dataset.rows.assign(dataset=dataset.name))
     usable = (rows.measurement_key != "") & (rows.failure == "")
     if not usable.any():
-        raise UserError(f"{dataset.name} has no masks. Use ISIC 2018 with HAM10000's masks, or a table with a mask column.")
+        raise UserError(
+            f"{dataset.name} has no masks. Use ISIC 2018 with HAM10000's masks, or a table with a mask column."
+        )
     if lost := ((rows["mask"] != "") & ~usable).sum():
         terminal.warn(f"{lost:,} images or masks of {dataset.name} are missing, and are left out.")
     return rows[usable].reset_index(drop=True)
@@ -70,8 +74,12 @@ def _map(rows: pd.DataFrame, model: str | None) -> list[Any]:
 
     silence("ray.data")
     with raising_user_errors():
-        pairs = ray.data.from_items(rows[["id", "image", "mask"]].to_dict("records"), override_num_blocks=1 + len(rows) // 500)
-        found = sorted(pairs.map_batches(_read, batch_size=500, fn_args=(model,)).iter_rows(), key=lambda row: row["id"])
+        pairs = ray.data.from_items(
+            rows[["id", "image", "mask"]].to_dict("records"), override_num_blocks=1 + len(rows) // 500
+        )
+        found = sorted(
+            pairs.map_batches(_read, batch_size=500, fn_args=(model,)).iter_rows(), key=lambda row: row["id"]
+        )
     for row in found:
         if row["problem"]:
             terminal.warn(f"{row['id']} is left out: {row['problem']}")

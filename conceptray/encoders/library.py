@@ -121,7 +121,9 @@ def _check_activation(backbone: Backbone, folder: Path, model: Any) -> None:
     }
     # OpenAI published in half precision, with the temperature at its cap; later checkpoints are not both.
     matrices = [weight for weight in model.visual.parameters() if weight.ndim == 4]
-    looks_openai = abs(model.logit_scale.item() - math.log(100)) < 1e-3 and matrices[0].half().float().equal(matrices[0])
+    looks_openai = abs(model.logit_scale.item() - math.log(100)) < 1e-3 and matrices[0].half().float().equal(
+        matrices[0]
+    )
     if (backbone.source in needs_quick_gelu or looks_openai) and "quick_gelu" not in config:
         raise UserError(
             f"{backbone.name} looks like weights trained with QuickGELU, and its open_clip_config.json does not say. "

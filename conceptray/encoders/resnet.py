@@ -37,7 +37,8 @@ class ResNet:
         self.depths = [sum(key.startswith(f"layer{stage}.") for key in self.layers) // 3 for stage in range(1, 5)]
         self.positions = full.place(weights["attnpool.positional_embedding"])
         self.query, self.output = (
-            linear(weights[f"attnpool.{name}_proj.weight"], weights[f"attnpool.{name}_proj.bias"], full) for name in "qc"
+            linear(weights[f"attnpool.{name}_proj.weight"], weights[f"attnpool.{name}_proj.bias"], full)
+            for name in "qc"
         )
         self.keys, self.values = (
             full.place(weights[f"attnpool.{name}_proj.weight"]).unflatten(0, (-1, HEAD_WIDTH)) for name in "kv"

@@ -41,7 +41,9 @@ class VisionTransformer:
             for name, (weight, bias) in _block_weights(weights, block).items():
                 key, silu = f"{block}.{name}", name == "expand"
                 # The first MLP is by far the most sensitive to rounding, and the last one sees a single token.
-                keep_float = (block == 0 and name in ("expand", "shrink")) or (block == self.depth - 1 and name != "qkv")
+                keep_float = (block == 0 and name in ("expand", "shrink")) or (
+                    block == self.depth - 1 and name != "qkv"
+                )
                 if statistics is None or keep_float:
                     self.layers[key] = linear(weight, bias, arithmetic, silu)
                 else:

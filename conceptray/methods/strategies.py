@@ -73,7 +73,9 @@ def strategy_scores(images: np.ndarray, prompts: Prompts, protocol: Protocol) ->
     return scores
 
 
-def _against_reference(cosines: np.ndarray, images: np.ndarray, reference: np.ndarray, protocol: Protocol) -> np.ndarray:
+def _against_reference(
+    cosines: np.ndarray, images: np.ndarray, reference: np.ndarray, protocol: Protocol
+) -> np.ndarray:
     if protocol.temperature is None:
         return cosines
     return sigmoid((cosines - images @ reference.T) / protocol.temperature)

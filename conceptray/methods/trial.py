@@ -92,7 +92,9 @@ def _by_prompts(trial: Trial, inputs: Inputs, labels: Labels, training: dict[str
         found, tuned = (strategy_scores(images, words, protocol) for images in (scored, tuning))
         fixed = {} if protocol.baseline_by_threshold else {"baseline": 0.0}
         truth = labels.positive[labels.tuning]
-        return {name: decide(found[name], tuned[name], truth, fixed.get(name), protocol.strictly_above) for name in found}
+        return {
+            name: decide(found[name], tuned[name], truth, fixed.get(name), protocol.strictly_above) for name in found
+        }
 
     outcome = Outcome(decisions(prompts))
     if trial.full and len(prompts.concepts):

@@ -12,7 +12,17 @@ from conceptray.naming import plain
 from conceptray.results.diagnosis import trial_name
 from conceptray.workbench import Workbench
 
-COLUMNS = ["trial", "dataset", "backbone", "method", "concept", "control", "auc", "auc_within_diagnosis", "control_kind"]
+COLUMNS = [
+    "trial",
+    "dataset",
+    "backbone",
+    "method",
+    "concept",
+    "control",
+    "auc",
+    "auc_within_diagnosis",
+    "control_kind",
+]
 COLUMNS += ["source", "checked_against", "split", "present", "absent", "validated", "collapse"]
 INTERVENTION_COLUMNS = ["trial", "dataset", "split", "backbone", "corrected", "bacc", "auc"]
 SCORE_KINDS = {"concepts": "", "random_concepts": "random directions", "diagnosis": "diagnosis score"}
@@ -27,7 +37,9 @@ class Examiner:
         for fold in self.study.folds:
             examined = self.study.concept_rows(fold)[1]
             rows = self.study.rows.iloc[examined]
-            split = np.where(np.isin(examined, fold.validation), "validation", np.where(rows.role == "external", "external", "test"))
+            split = np.where(
+                np.isin(examined, fold.validation), "validation", np.where(rows.role == "external", "external", "test")
+            )
             places = pd.Series(np.arange(len(rows))).groupby([rows.dataset.to_numpy(), split], sort=False).indices
             # Test rows come first; validation serves only where they carry no labels, as with ISIC's masks.
             parts = dict(sorted(places.items(), key=lambda item: item[0][1] == "validation"))
@@ -70,9 +82,17 @@ class Examiner:
         return pd.DataFrame(self.interventions, columns=INTERVENTION_COLUMNS)
 
     def _check(
-        self, concept: str, scores: np.ndarray, labels: pd.DataFrame, diagnosis: np.ndarray, parts: dict[Any, np.ndarray]
+        self,
+        concept: str,
+        scores: np.ndarray,
+        labels: pd.DataFrame,
+        diagnosis: np.ndarray,
+        parts: dict[Any, np.ndarray],
     ) -> list[dict[str, Any]]:
-        aliases = [concept, *(a for c in self.bench.vocabulary.concepts if c.name == concept for a in c.checked_against)]
+        aliases = [
+            concept,
+            *(a for c in self.bench.vocabulary.concepts if c.name == concept for a in c.checked_against),
+        ]
         columns = {plain(name): name for name in labels}
         candidates = [columns[key] for end in ("", MEASURED) for a in aliases if (key := plain(a + end)) in columns]
         if concept in labels:  # A detector answers to its own labels alone.
@@ -86,16 +106,27 @@ class Examiner:
                 if dataset not in found and present.any() and not present.all():
                     overall, within = concept_aucs(present, scores[places], diagnosis[places])
                     found[dataset] = {"dataset": dataset, "split": split, "checked_against": column, "auc": overall}
-                    found[dataset] |= {"auc_within_diagnosis": within, "present": present.sum(), "absent": (~present).sum()}
+                    found[dataset] |= {
+                        "auc_within_diagnosis": within,
+                        "present": present.sum(),
+                        "absent": (~present).sum(),
+                    }
         return list(found.values())
 
     def _intervene(
-        self, names: dict[str, str], outcome: Outcome, labels: pd.DataFrame, diagnosis: np.ndarray, parts: dict[Any, np.ndarray]
+        self,
+        names: dict[str, str],
+        outcome: Outcome,
+        labels: pd.DataFrame,
+        diagnosis: np.ndarray,
+        parts: dict[Any, np.ndarray],
     ) -> None:
         truth, arrays = labels.reindex(columns=list(self.bench.concept_sources)).to_numpy(float), outcome.arrays
         margins = arrays["diagnosis"] - outcome.decisions["grounded"].threshold
         for (dataset, split), at in parts.items():
             if dataset == self.study.main.name and not np.isnan(truth[at]).all():
-                curve = intervention_curve(arrays["concepts"][at], truth[at], arrays["weights"], margins[at], diagnosis[at])
+                curve = intervention_curve(
+                    arrays["concepts"][at], truth[at], arrays["weights"], margins[at], diagnosis[at]
+                )
                 self.interventions += [names | {"dataset": dataset, "split": split} | point for point in curve]
                 return

@@ -20,7 +20,14 @@ from conceptray.naming import slug
 from conceptray.study import Study
 
 MOST_SUBGROUPS = 30
-EXTRAS = ("brier", "calibration_error", "specificity_at_90", "specificity_at_95", "bacc_without_leaks", "auc_without_leaks")
+EXTRAS = (
+    "brier",
+    "calibration_error",
+    "specificity_at_90",
+    "specificity_at_95",
+    "bacc_without_leaks",
+    "auc_without_leaks",
+)
 
 
 class Arm(NamedTuple):
@@ -65,7 +72,9 @@ class Part:
     bootstrap: Bootstrap
     bootstrap_rows: np.ndarray
 
-    def measure(self, decision: Decision, among: np.ndarray | slice = slice(None)) -> tuple[dict[str, float], np.ndarray]:
+    def measure(
+        self, decision: Decision, among: np.ndarray | slice = slice(None)
+    ) -> tuple[dict[str, float], np.ndarray]:
         arrays = self.labels[among], decision.scores[self.places][among], decision.predicted[self.places][among]
         values = {name: float(value[0]) for name, value in metrics(*arrays).items()}
         return values, self.bootstrap.resample(self.bootstrap_rows[among], *arrays)
@@ -92,7 +101,9 @@ class Scoreboard:
         tuned_on = 0 if self.strict_budget else len(fold.validation) or (0 if trial.size else len(fold.train))
         for part in self.parts[trial.fold]:
             for strategy, decision in outcome.decisions.items():
-                arm = Arm(part.dataset, part.split, trial.backbone, trial.method, strategy, -1 if trial.full else trial.size)
+                arm = Arm(
+                    part.dataset, part.split, trial.backbone, trial.method, strategy, -1 if trial.full else trial.size
+                )
                 values, resampled = part.measure(decision)
                 scores, predicted = decision.scores[part.places], decision.predicted[part.places]
                 probabilities = sigmoid(decision.calibration[0] * scores + decision.calibration[1])
@@ -103,11 +114,18 @@ class Scoreboard:
                     **{"learning_rate": trial.learning_rate, "train_size": trial.size, "seed": trial.seed},
                     **{"fold": trial.fold, "selected": selected, **values, **intervals(resampled)},
                     **calibration(part.labels, probabilities),
-                    **{f"specificity_at_{level}": specificity_at(part.labels, scores, level / 100) for level in (90, 95)},
+                    **{
+                        f"specificity_at_{level}": specificity_at(part.labels, scores, level / 100)
+                        for level in (90, 95)
+                    },
                     **{f"{name}_without_leaks": float(clean[name][0]) for name in ("bacc", "auc")},
                     **{"threshold": decision.threshold, "validation_auc": decision.validation_auc},
                     **{"labels_used": trial.size + tuned_on, "largest_size": trial.full},
-                    **{"fit_seconds": outcome.seconds, "fitted_by": trainer, "synthetic": self._synthetic(part.dataset)},
+                    **{
+                        "fit_seconds": outcome.seconds,
+                        "fitted_by": trainer,
+                        "synthetic": self._synthetic(part.dataset),
+                    },
                 }
                 self.rows.append(row)
                 tables.append(self._prediction_table(row, part, scores, predicted, probabilities))
@@ -163,13 +181,18 @@ class Scoreboard:
     def _parts(self) -> Iterator[tuple[int, list[Part]]]:
         rows, folds = self.study.rows, self.study.folds
         everywhere = rows.iloc[np.unique(np.concatenate([self.study.scored(fold) for fold in folds]))]
-        datasets = {name: (own, Bootstrap(own.group.to_numpy())) for name, own in everywhere.groupby("dataset", sort=False)}
+        datasets = {
+            name: (own, Bootstrap(own.group.to_numpy())) for name, own in everywhere.groupby("dataset", sort=False)
+        }
         for fold in folds:
             scored, parts = self.study.scored(fold), []
             for name, (own, bootstrap) in datasets.items():
                 places = np.flatnonzero(np.isin(scored, own.index))
                 mine = rows.iloc[scored[places]]
-                split, leaked = "test" if own.role.iloc[0] == "main" else "external", mine.index.isin(self.study.leaked(fold))
+                split, leaked = (
+                    "test" if own.role.iloc[0] == "main" else "external",
+                    mine.index.isin(self.study.leaked(fold)),
+                )
                 columns = mine.index.to_numpy(), mine.positive.to_numpy(), leaked, pa.array(mine.id.tolist())
                 parts.append(Part(str(name), split, places, *columns, bootstrap, own.index.get_indexer(mine.index)))
             yield fold.number, parts
@@ -180,6 +203,11 @@ class Scoreboard:
     ) -> pa.Table:
         return pa.table(
             {name: pa.repeat(row[name], len(scores)) for name in ("trial", "dataset", "split", "strategy")}
-            | {"id": part.ids, "label": part.labels.astype(np.int8), "score": scores, "predicted": predicted.astype(np.int8)}
+            | {
+                "id": part.ids,
+                "label": part.labels.astype(np.int8),
+                "score": scores,
+                "predicted": predicted.astype(np.int8),
+            }
             | {"probability": probabilities, "leaked": part.leaked, "group": part.bootstrap.place[part.bootstrap_rows]}
         )

@@ -19,7 +19,9 @@ EXPLAINED_STRATEGY = {"grounded": "grounded", "projection": "cbm"}
 CASES_OF_A_KIND = 2
 
 
-def build_model(bench: Workbench, trial: Trial, outcome: Outcome, concepts: pd.DataFrame, sources: dict[str, str]) -> Model:
+def build_model(
+    bench: Workbench, trial: Trial, outcome: Outcome, concepts: pd.DataFrame, sources: dict[str, str]
+) -> Model:
     """`concepts` is the run's concepts table, from which each concept takes its measured fidelity."""
     study, arrays, decision = bench.study, outcome.arrays, outcome.decisions[EXPLAINED_STRATEGY[trial.method]]
     own = concepts[(concepts.backbone == trial.backbone) & (concepts.method == trial.method) & ~concepts.control]
@@ -54,7 +56,9 @@ def build_model(bench: Workbench, trial: Trial, outcome: Outcome, concepts: pd.D
             {"concept": name, "typical": float(typical), "weight": float(weight), "source": source}
             | {"validated": bool(validated[name])}
             | {"auc_within_diagnosis": None if np.isnan(fidelity[name]) else float(fidelity[name])}
-            for (name, source), typical, weight in zip(sources.items(), arrays["typical"], arrays["weights"], strict=True)
+            for (name, source), typical, weight in zip(
+                sources.items(), arrays["typical"], arrays["weights"], strict=True
+            )
         ],
     }
     return Model(card, fitted)
@@ -64,14 +68,20 @@ def gallery(bench: Workbench, model: Model, outcome: Outcome, with_images: bool)
     """The test cases with the most extreme scores: the worst errors of both kinds, and the clearest hits."""
     test = bench.study.rows.iloc[bench.study.folds[0].test]
     decision = outcome.decisions[EXPLAINED_STRATEGY[model.card["method"]]]
-    test = test.assign(margin=np.abs(decision.scores - decision.threshold)[: len(test)], said=decision.predicted[: len(test)])
+    test = test.assign(
+        margin=np.abs(decision.scores - decision.threshold)[: len(test)], said=decision.predicted[: len(test)]
+    )
     kinds = {"Missed": (True, False), "False alarm": (False, True), "Found": (True, True), "Cleared": (False, False)}
     cases = pd.concat(
         test[(test.positive == truth) & (test.said == said)].nlargest(CASES_OF_A_KIND, "margin").assign(kind=kind)
         for kind, (truth, said) in kinds.items()
     )
-    tables = [bench.recipe.store.table(bench.recipe.embeddings(part)) for part in bench.backbones[model.card["backbone"]]]
-    explanations = model.explain(cases.id.tolist(), [table.load(cases.key, ["embedding", "middle"]) for table in tables])
+    tables = [
+        bench.recipe.store.table(bench.recipe.embeddings(part)) for part in bench.backbones[model.card["backbone"]]
+    ]
+    explanations = model.explain(
+        cases.id.tolist(), [table.load(cases.key, ["embedding", "middle"]) for table in tables]
+    )
     return [
         explanation.to_dict() | {"kind": kind, "label": label, "picture": _thumbnail(uri) if with_images else None}
         for explanation, kind, label, uri in zip(explanations, cases.kind, cases.label, cases.image, strict=True)

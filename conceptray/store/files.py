@@ -18,7 +18,9 @@ from conceptray.errors import UserError
 
 T = TypeVar("T")
 S3_PATIENCE = 120  # Seconds of outage after which the job gives up.
-LASTING_FAULTS = re.compile(r"ACCESS_DENIED|AccessDenied|Forbidden|INVALID_ACCESS_KEY|SIGNATURE|NO_SUCH_BUCKET|40[013]\b")
+LASTING_FAULTS = re.compile(
+    r"ACCESS_DENIED|AccessDenied|Forbidden|INVALID_ACCESS_KEY|SIGNATURE|NO_SUCH_BUCKET|40[013]\b"
+)
 
 
 class StorageError(UserError):
@@ -143,7 +145,9 @@ def write(uri: str, content: bytes | str) -> None:
         finally:
             partial.unlink(missing_ok=True)
     except OSError as error:
-        raise StorageError(f"Can't write {uri}: {error.strerror}. Mend that, then run the same command again.") from None
+        raise StorageError(
+            f"Can't write {uri}: {error.strerror}. Mend that, then run the same command again."
+        ) from None
 
 
 def delete(uri: str) -> None:

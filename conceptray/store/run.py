@@ -47,9 +47,13 @@ class Run:
         if record is None and files.is_file(self.uri("results.csv")):
             raise UserError(f"{self.root} holds results that are not a conceptray run. Choose another --output.")
         if record is not None:
-            changed = [f"--{name.replace('_', '-')}" for name in settings if record["settings"].get(name) != settings[name]]
+            changed = [
+                f"--{name.replace('_', '-')}" for name in settings if record["settings"].get(name) != settings[name]
+            ]
             # Mending the data of an unfinished run loses nothing.
-            changed += ["the images, labels or weights"] if record["data"] != data_key and record.get("evaluated") else []
+            changed += (
+                ["the images, labels or weights"] if record["data"] != data_key and record.get("evaluated") else []
+            )
             if not changed and record["data"] == data_key:
                 return
             if changed and not overwrite:

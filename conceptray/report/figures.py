@@ -1,0 +1,133 @@
+"""The report's figures. Each is drawn from the run's tables alone."""
+
+import math
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from conceptray.evaluation.metrics import reliability
+from conceptray.report.published import MEAN
+from conceptray.report.style import BLUE, GREY, ORANGE, RED, line_style, shortened
+from conceptray.report.tables import series_name
+
+WIDTH = 9.5
+TITLES = {"auc": "AUC", "bacc": "Balanced accuracy"}
+
+
+def _grid(
+    rows: int, columns: int, height: float, legend: float = 0.7, **sharing: bool | str
+) -> tuple[Figure, np.ndarray]:
+    figure = Figure((WIDTH, rows * height + legend), layout="constrained")
+    return figure, figure.subplots(rows, columns, squeeze=False, **sharing)  # type: ignore[call-overload]
+
+
+def _legend(figure: Figure, columns: int = 4) -> None:
+    entries = {name: h for axes in figure.axes for h, name in zip(*axes.get_legend_handles_labels(), strict=True)}
+    figure.legend(list(entries.values()), list(entries), loc="outside lower center", ncols=columns)
+
+
+def efficiency(summary: pd.DataFrame) -> Figure:
+    """A row of panels for each backbone, with the 95% interval as a band."""
+    test = summary[summary.split == "test"]
+    sizes = sorted(test.train_size[test.train_size > 0].unique()) or [1]
+    ticks = [size for size, after in zip(sizes, [*sizes[1:], math.inf], strict=True) if after > 1.3 * size]
+    figure, grid = _grid(test.backbone.nunique(), 2, 2.7, sharey="col")
+    for row, (backbone, own) in zip(grid, test.groupby("backbone", sort=False), strict=True):
+        for axes, metric in zip(row, TITLES, strict=True):
+            for (method, strategy), series in own.sort_values("train_size").groupby(["method", "strategy"]):
+                style = line_style(method, strategy) | {"label": series_name(method, strategy)}
+                if series.train_size.max() == 0:
+                    axes.axhline(series[metric].iloc[0], **style | {"label": f"{style['label']} (zero-shot)"})
+                    continue
+                axes.plot(series.train_size, series[metric], **style)
+                if style["linestyle"] == "-":
+                    band = series[f"{metric}_low"], series[f"{metric}_high"]
+                    axes.fill_between(series.train_size, *band, color=style["color"], alpha=0.13, linewidth=0)
+            axes.set(xscale="log", xlabel="Training labels", ylabel=TITLES[metric], title=shortened(str(backbone)))
+            axes.set_xlim(sizes[0] / 1.3, sizes[-1] * 1.3)
+            axes.set_xticks(ticks, [f"{size:,}" for size in ticks])
+            axes.minorticks_off()
+    _legend(figure)
+    return figure
+
+
+def roc_and_calibration(predictions: pd.DataFrame) -> Figure:
+    """`predictions` has a `method` column beside those of predictions.parquet."""
+    figure, grid = _grid(predictions.dataset.nunique(), 2, 3.4)
+    for (roc, calibration), (dataset, own) in zip(grid, predictions.groupby("dataset", sort=False), strict=True):
+        for (method, strategy), series in own.groupby(["method", "strategy"]):
+            style = line_style(method, strategy) | {"label": series_name(method, strategy)}
+            # Probabilities rank as scores do, and can be pooled over folds.
+            counts = pd.crosstab(-series.probability.round(6), series.label).reindex(columns=[0, 1], fill_value=0)
+            rates = np.vstack([[0, 0], (counts.cumsum() / counts.sum()).to_numpy()])
+            roc.plot(*rates.T, **style, markevery=0.15)
+            calibration.plot(*reliability(series.label.to_numpy(), series.probability.to_numpy())[:2], **style)
+        name = shortened(str(dataset))
+        roc.set(xlabel="1 − specificity", ylabel="Sensitivity", title=f"ROC on {name}")
+        calibration.set(
+            xlabel="Stated probability", ylabel="Observed share of positives", title=f"Calibration on {name}"
+        )
+        for axes in (roc, calibration):
+            axes.plot([0, 1], [0, 1], color="#cccccc", linewidth=0.8, zorder=0)
+    _legend(figure)
+    return figure
+
+
+def fidelity(concepts: pd.DataFrame) -> Figure:
+    """`concepts` is the report's table of means: a panel for each method."""
+    counts = concepts.groupby("method", sort=False).size()
+    figure = Figure((WIDTH, 0.19 * counts.sum() + 0.8 * len(counts) + 0.4), layout="constrained")
+    grid = figure.subplots(len(counts), 1, squeeze=False, sharex=True, height_ratios=counts + 1)
+    marks = {"auc_within_diagnosis": (BLUE, "o", "the concept's score"), "random": (GREY, "x", "a random direction")}
+    marks["posing"] = (ORANGE, "|", "the diagnosis score")
+    for (axes,), (method, own) in zip(grid, concepts.groupby("method", sort=False), strict=True):
+        for column, (colour, marker, name) in marks.items():
+            axes.plot(own[column], range(len(own)), marker, color=colour, label=name, markersize=6, markeredgewidth=1.5)
+        names = [
+            shortened(row["concept"])
+            + (f" ({shortened(row['dataset'], 14)})" if own.dataset.nunique() > 1 else "")
+            + ("" if row["validated"] else " [not validated]")
+            for row in own.to_dict("records")
+        ]
+        axes.set_yticks(range(len(own)), names, size=8)
+        axes.set(ylim=(len(own) - 0.4, -0.6), title=str(method))
+        axes.axvline(0.5, color="#cccccc", zorder=0)
+    grid[-1, 0].set_xlabel("AUC within a diagnosis")
+    _legend(figure)
+    return figure
+
+
+def interventions(table: pd.DataFrame) -> Figure:
+    figure, grid = _grid(1, 2, 2.8)
+    for axes, metric in zip(grid[0], TITLES, strict=True):
+        for place, (backbone, own) in enumerate(table.groupby("backbone", sort=False)):
+            means = own.groupby("corrected")[metric].mean()
+            axes.plot(means, color=BLUE, marker="os^Dv<>px"[place % 9], markersize=4, label=shortened(str(backbone)))
+        axes.set(xlabel="Concepts corrected in each case", ylabel=TITLES[metric])
+        axes.xaxis.get_major_locator().set_params(integer=True)
+    _legend(figure)
+    return figure
+
+
+def against_published(table: pd.DataFrame) -> Figure:
+    table = table[~table.backbone.str.startswith(MEAN)]
+    figure, grid = _grid(1, table.strategy.nunique(), 1 + 0.3 * table.backbone.nunique(), sharex=True, sharey=True)
+    for axes, (strategy, own) in zip(grid[0], table.groupby("strategy"), strict=True):
+        axes.hlines(own.backbone, own.published, own.reproduced, color="#cccccc")
+        axes.plot(own.published, own.backbone, "o", color=GREY, fillstyle="none", label="published")
+        axes.plot(own.reproduced, own.backbone, "s", color=RED, label="reproduced")
+        axes.set(title=str(strategy), xlabel="Balanced accuracy (%)", ymargin=0.3)
+    _legend(figure)
+    return figure
+
+
+def training_time(summary: pd.DataFrame) -> Figure:
+    """`summary` holds the projection's rows at the largest size."""
+    seconds = summary.groupby("backbone", sort=False).fit_seconds.first()
+    figure, grid = _grid(1, 1, 0.3 * len(seconds))
+    axes: Axes = grid[0, 0]
+    axes.bar_label(axes.barh([shortened(name) for name in seconds.index], seconds, color=RED), fmt=" %.1f s")
+    axes.set(xlabel="Seconds for one projection fit, on one core", xmargin=0.1)
+    return figure

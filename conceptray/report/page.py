@@ -1,0 +1,112 @@
+"""Builds report.html, its figures and its tables from a run's folder alone."""
+
+import base64
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import pandas as pd
+from matplotlib.figure import Figure
+from pyarrow import parquet
+
+from conceptray.datasets.audit import warnings_of
+from conceptray.report import figures, tables
+from conceptray.report.explanation import bars
+from conceptray.report.published import MEAN, reproduction
+from conceptray.report.style import encode, styled
+from conceptray.store import files
+from conceptray.store.run import Run
+
+LISTED_FAILURES = 200
+OPERATING = {"Specificity % at 90% sensitivity": "specificity_at_90", "at 95%": "specificity_at_95"}
+OPERATING |= {"Brier score": "brier", "Calibration error": "calibration_error"}
+WITHOUT_LEAKS = {"BACC %": "bacc", "BACC % without leaks": "bacc_without_leaks"}
+WITHOUT_LEAKS |= {"AUC": "auc", "AUC without leaks": "auc_without_leaks"}
+
+
+def write_report(run: Run, with_images: bool = True) -> None:
+    record, audit = run.record() or {}, files.read_json(run.uri("audit.json"))
+    names = ("summary", "comparisons", "subgroups", "concepts", "interventions", "failures")
+    summary, comparisons, subgroups, concepts, interventions, failures = (run.read_table(f"{n}.csv") for n in names)
+    largest = summary[summary.largest_size].sort_values("split", ascending=False, kind="stable")
+    lead, means = record["lead"], tables.concept_means(concepts)
+    leading = largest[(largest[list(lead)] == pd.Series(lead)).all(axis=1)].to_dict("records")
+    paper = reproduction(summary, record["layout"])
+    controls = comparisons.other_strategy == "random directions"
+
+    shown = {
+        "results": tables.results(largest),
+        "without_leaks": tables.columns(largest[: len(largest) if audit["leaked_images"] else 0], WITHOUT_LEAKS),
+        "operating_points": tables.columns(largest, OPERATING),
+        "comparisons": tables.comparisons(comparisons[~controls]),
+        "controls": tables.comparisons(comparisons[controls]),
+        "subgroups": tables.subgroups(subgroups),
+        "published": tables.published(paper),
+        "efficiency": tables.efficiency(summary[summary.split == "test"]),
+        "fidelity": tables.fidelity(means, by_concept=False),
+        "concepts": tables.fidelity(means, by_concept=True),
+        "splits": tables.split_counts(audit),
+    }
+    for name, table in shown.items():
+        if len(table):
+            table = table.assign(Data="synthetic") if record["synthetic"] else table
+            run.write_table(f"tables/{name}.csv", table)
+            files.write(run.uri("tables", f"{name}.tex"), tables.to_latex(table))
+
+    drawings: dict[str, tuple[Callable[[pd.DataFrame], Figure], pd.DataFrame]] = {
+        "efficiency": (figures.efficiency, summary),
+        "roc": (figures.roc_and_calibration, _predictions(run, record)),
+        "fidelity": (figures.fidelity, means[(means.backbone == lead["backbone"]) & means.auc.notna()]),
+        "interventions": (figures.interventions, interventions),
+        "published": (figures.against_published, paper[~paper.backbone.astype(str).str.startswith(MEAN)]),
+        "training_time": (figures.training_time, largest[largest.method == "projection"]),
+    }
+    drawn = {
+        name: _draw(run, name, *drawing, record["synthetic"]) for name, drawing in drawings.items() if len(drawing[1])
+    }
+
+    gallery = files.read_json(run.uri("gallery.json"))
+    for case in gallery["cases"]:
+        case.update(bars=bars(case, 6), picture=case["picture"] if with_images else None)
+    loader = jinja2.FileSystemLoader(Path(__file__).parent)
+    environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
+    page = environment.get_template("page.html").render(
+        run=record,
+        audit=audit,
+        warnings=warnings_of(audit),
+        leading=leading,
+        with_interval=tables.with_interval,
+        tables=shown,
+        figures=drawn,
+        gallery=gallery,
+        has_images=any(case["picture"] for case in gallery["cases"]),
+        failures=failures.head(LISTED_FAILURES).drop(columns="path"),
+        failure_count=len(failures),
+        intervention_split=interventions.split.iloc[0] if len(interventions) else None,
+    )
+    files.write(run.uri("report.html"), page)
+    run.update(report="report.html")
+
+
+def _predictions(run: Run, record: dict[str, Any]) -> pd.DataFrame:
+    """Those of the lead backbone's selected trials, at the largest size and the first seed."""
+    results = run.read_table("results.csv")
+    own = (results.backbone == record["lead"]["backbone"]) & (results.seed == record["settings"]["seeds"][0])
+    methods = results[own & results.selected & results.largest_size].groupby("trial").method.first()
+    system, path = files.filesystem(uri := run.uri("predictions.parquet"))
+    wanted = [("trial", "in", list(methods.index))]
+    predictions = files.patiently(uri, lambda: parquet.read_table(path, filesystem=system, filters=wanted)).to_pandas()
+    return predictions.assign(method=predictions.trial.map(methods))
+
+
+def _draw(run: Run, name: str, draw: Callable[[pd.DataFrame], Figure], table: pd.DataFrame, synthetic: bool) -> str:
+    with styled():
+        figure = draw(table)
+        if synthetic:
+            figure.suptitle("Synthetic data", x=0.995, ha="right", size=9, weight="bold")
+        svg = encode(figure, "svg")
+        figure.set_layout_engine("none")  # It has been laid out once, which is most of the cost.
+        files.write(run.uri("figures", f"{name}.pdf"), encode(figure, "pdf"))
+    files.write(run.uri("figures", f"{name}.svg"), svg)
+    return base64.b64encode(svg).decode()

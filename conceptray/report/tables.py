@@ -1,0 +1,165 @@
+"""The report's tables, as text that is ready for the page, a spreadsheet or LaTeX."""
+
+import re
+from typing import Any
+
+import pandas as pd
+
+LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "<": r"\textless{}"}
+LATEX |= {
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "[": "{[}",
+    "]": "{]}",
+    "*": "{*}",
+    "\n": " ",
+    "\r": " ",
+    "–": "--",
+    "−": "$-$",
+}
+LATEX |= {mark: f"\\{mark}" for mark in "&%$#_{}"}
+
+
+def series_name(method: str, strategy: str) -> str:
+    return method if method == strategy else f"{method}, {strategy}"
+
+
+def number(value: float, metric: str, signed: bool = False) -> str:
+    """AUC and errors are fractions, and rates are percentages."""
+    if pd.isna(value):
+        return "–"
+    fraction = metric.startswith(("auc", "brier", "calibration"))
+    text = format(value if fraction else 100 * value, ("+" if signed else "") + (".3f" if fraction else ".1f"))
+    return text.replace("-", "−")
+
+
+def with_interval(row: dict[Any, Any], metric: str) -> str:
+    if pd.isna(row[metric]):
+        return "–"
+    return f"{number(row[metric], metric)} ({number(row[f'{metric}_low'], metric)}–{number(row[f'{metric}_high'], metric)})"
+
+
+def _names(row: dict[Any, Any]) -> dict[str, str]:
+    return {
+        "Dataset": row["dataset"],
+        "Backbone": row["backbone"],
+        "Method": series_name(row["method"], row["strategy"]),
+    }
+
+
+def _metrics(row: dict[Any, Any]) -> dict[str, str]:
+    titles = {"BACC %": "bacc", "AUC": "auc", "Sensitivity %": "sensitivity", "Specificity %": "specificity"}
+    return {title: with_interval(row, metric) for title, metric in titles.items()}
+
+
+def results(summary: pd.DataFrame) -> pd.DataFrame:
+    return pd.DataFrame(_names(row) | _metrics(row) for row in summary.to_dict("records"))
+
+
+def columns(summary: pd.DataFrame, titles: dict[str, str]) -> pd.DataFrame:
+    return pd.DataFrame(
+        _names(row) | {title: number(row[name], name) for title, name in titles.items()}
+        for row in summary.to_dict("records")
+    )
+
+
+def efficiency(summary: pd.DataFrame) -> pd.DataFrame:
+    return pd.DataFrame(
+        _names(row)
+        | {
+            "Training labels": f"{row['train_size']:,}",
+            "Labels in all": f"{row['labels_used']:,}",
+            "Trials": row["trials"],
+        }
+        | {"BACC %": with_interval(row, "bacc"), "AUC": with_interval(row, "auc")}
+        | {"AUC, SD over trials": number(row["auc_sd"], "auc"), "Fit (s)": f"{row['fit_seconds']:.1f}"}
+        for row in summary.sort_values(["backbone", "method", "strategy", "train_size"]).to_dict("records")
+    )
+
+
+def comparisons(table: pd.DataFrame) -> pd.DataFrame:
+    rows: dict[tuple[str, ...], dict[str, str]] = {}
+    for row in table.to_dict("records"):
+        names = _names(row) | {"Against": series_name(row["other_method"], row["other_strategy"])}
+        names["Against"] += "" if row["other_backbone"] == row["backbone"] else f" on {row['other_backbone']}"
+        difference, low, high = (number(row[name], row["metric"], True) for name in ("difference", "low", "high"))
+        title, p = row["metric"].upper(), "< 0.001" if row["p_holm"] < 0.001 else f"{row['p_holm']:.3f}"
+        rows.setdefault(tuple(names.values()), names).update(
+            {f"{title} gain": f"{difference} ({low} to {high})", f"{title} p": p}
+        )
+    return pd.DataFrame(rows.values())
+
+
+def subgroups(table: pd.DataFrame) -> pd.DataFrame:
+    return pd.DataFrame(
+        {"Dataset": row["dataset"], "Subgroup": f"{row['subgroup']}: {row['value']}"}
+        | {"Images": row["images"], "Positives": row["positives"]}
+        | _metrics(row)
+        for row in table.to_dict("records")
+    )
+
+
+def concept_means(concepts: pd.DataFrame) -> pd.DataFrame:
+    """One row for each concept, averaged over seeds and folds, with its controls' AUC within a diagnosis."""
+    keys, within = ["backbone", "method", "dataset", "concept"], "auc_within_diagnosis"
+    reductions = {"source": "first", "validated": "any", "auc": "mean", within: "mean", "collapse": "mean"}
+    means = concepts[~concepts.control.astype(bool)].groupby(keys, sort=False).agg(reductions)
+    for name, kind in (("random", "random directions"), ("posing", "diagnosis score")):
+        means[name] = concepts[concepts.control_kind == kind].groupby(keys)[within].mean()
+    return means.reset_index()
+
+
+def fidelity(means: pd.DataFrame, by_concept: bool) -> pd.DataFrame:
+    titles = {"AUC": "auc", "AUC within a diagnosis": "auc_within_diagnosis"}
+    titles |= {"Random directions": "random", "Diagnosis score": "posing"}
+    rows = []
+    for _, own in means.groupby(["backbone", "method", *(["dataset", "concept"] if by_concept else [])], sort=False):
+        first, passed = own.iloc[0], own.groupby("concept").validated.any()
+        row = {"Backbone": first.backbone, "Method": first.method}
+        if by_concept:
+            row |= {"Concept": first.concept, "Taught by": first.source, "Checked on": first.dataset}
+            row["Standing"] = "validated" if first.validated else "not validated"
+        else:
+            row |= {
+                "Validated": f"{passed.sum()} of {len(passed)}",
+                "In one direction %": number(first.collapse, "share"),
+            }
+        rows.append(row | {title: number(own[name].mean(), "auc") for title, name in titles.items()})
+    return pd.DataFrame(rows)
+
+
+def published(table: pd.DataFrame) -> pd.DataFrame:
+    return pd.DataFrame(
+        {"Backbone": row["backbone"], "Method": series_name(row["method"], row["strategy"])}
+        | {
+            name.capitalize(): number(row[name] / 100, "bacc", name == "gap")
+            for name in ("published", "reproduced", "gap")
+        }
+        for row in table.to_dict("records")
+    )
+
+
+def split_counts(audit: dict[str, Any]) -> pd.DataFrame:
+    parts = dict(audit["splits"]) | {f"external: {name}": counts for name, counts in audit["external"].items()}
+    parts |= {f"fold {k}: test": fold["test"] for k, fold in enumerate(audit["folds"])}
+    return pd.DataFrame(
+        {"Split": name, "Images": f"{counts['images']:,}", "Positives": f"{counts['positives']:,}"}
+        | {
+            "Positive %": number(counts["positives"] / max(counts["images"], 1), "share"),
+            "Independent groups": f"{counts['groups']:,}",
+        }
+        for name, counts in parts.items()
+    )
+
+
+def to_latex(table: pd.DataFrame) -> str:
+    """A booktabs table in which all text is literal."""
+
+    def line(cells: Any) -> str:
+        return (
+            " & ".join(re.sub(r"[\s\S]", lambda mark: LATEX.get(mark[0], mark[0]), str(cell)) for cell in cells)
+            + r" \\"
+        )
+
+    head = [rf"\begin{{tabular}}{{{'l' * table.shape[1]}}}", r"\toprule", line(table.columns), r"\midrule"]
+    return "\n".join([*head, *map(line, table.itertuples(index=False)), r"\bottomrule", r"\end{tabular}", ""])
