@@ -68,7 +68,7 @@ def _parser(command: str) -> ArgumentParser:
         parser.add_argument("--json", dest="as_json", action="store_true", help="print the findings as JSON")
     if command == "train-segmenter":
         parser.add_argument("--output", dest="target", type=str, required=True, help="the file to write")
-        parser.add_argument("--epochs", dest="passes", type=int, default=8, help="passes over the training images")
+        parser.add_argument("--epochs", dest="passes", type=int, default=12, help="passes over the training images")
     if command == "explain":
         parser.add_argument("images", type=str, nargs="+", help="the images to diagnose")
         _add(parser, "method", Literal["grounded", "projection"], "grounded", "projection draws the paper's version")

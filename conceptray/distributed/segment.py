@@ -11,7 +11,7 @@ from conceptray.datasets.audit import components, links
 from conceptray.datasets.load import load_dataset
 from conceptray.datasets.manifest import Dataset
 from conceptray.distributed.cluster import raising_user_errors, silence
-from conceptray.distributed.train import run_training, save_checkpoint
+from conceptray.distributed.train import load_checkpoint, run_training, save_checkpoint
 from conceptray.errors import BadImage, UserError
 from conceptray.extraction.plan import add_keys
 from conceptray.images.decode import decode_image, decode_mask
@@ -112,10 +112,11 @@ def _read(batch: dict[str, np.ndarray], model: str | None) -> dict[str, Any]:
 def _worker(samples: np.ndarray, epochs: int, uri: str, cpus: int) -> None:
     import torch
 
-    from conceptray.distributed.train import load_checkpoint
+    from conceptray.encoders.kernels import keep_freed_memory
     from conceptray.images.segmenter import Segmenter
     from conceptray.images.segmenter_training import train
 
+    keep_freed_memory()
     torch.set_num_threads(cpus)
     torch.manual_seed(0)
     rank, workers = torch.distributed.get_rank(), torch.distributed.get_world_size()

@@ -1,13 +1,17 @@
 """Linear layers and convolutions, each on the fastest kernel for its device and number type."""
 
+import ctypes
+import platform
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 Layer = Callable[[Tensor], Tensor]
+HAS_ONEDNN = torch.backends.cpu.get_cpu_capability().startswith("AVX")
 
 
 @dataclass(frozen=True)
@@ -18,7 +22,7 @@ class Arithmetic:
 
     @property
     def onednn(self) -> bool:
-        return self.device == "cpu" and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+        return self.device == "cpu" and HAS_ONEDNN
 
     def place(self, tensor: Tensor) -> Tensor:
         return tensor.to(self.device, self.dtype)
@@ -74,6 +78,15 @@ class Convolution:
 
 def product(x: Tensor, weight: Tensor) -> Tensor:
     """`x @ weight.T` in fp32 on the CPU. oneDNN uses AVX-512 on processors where torch's default library does not."""
-    if Arithmetic().onednn:
+    if HAS_ONEDNN and x.numel() and weight.numel():
         return torch.ops.mkldnn._linear_pointwise(x, weight, None, "none", [], "")
     return x @ weight.T
+
+
+@cache
+def keep_freed_memory() -> None:
+    """glibc hands large blocks back to the kernel after every layer, and then faults them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold, arenas = -1, -3, -8
+        for option, value in ((trim_threshold, 512 << 20), (mmap_threshold, 32 << 20), (arenas, 1)):
+            ctypes.CDLL(None).mallopt(option, value)

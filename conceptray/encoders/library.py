@@ -11,7 +11,7 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from conceptray.encoders.backbones import BACKBONES, OPENAI_WEIGHTS, Backbone, model_folder, read_config
+from conceptray.encoders.backbones import OPENAI_WEIGHTS, Backbone, model_folder, read_config
 from conceptray.encoders.pooling import TowerOutput, pool_tokens, tapped_blocks
 from conceptray.errors import UserError
 
@@ -120,17 +120,14 @@ def _check_activation(backbone: Backbone, folder: Path, model: Any) -> None:
         if (settings := open_clip.get_pretrained_cfg(name, tag)).get("quick_gelu")
     }
     # OpenAI published in half precision, with the temperature at its cap; later checkpoints are not both.
-    matrices = [weight for weight in model.visual.parameters() if weight.ndim == 4]
-    looks_openai = abs(model.logit_scale.item() - math.log(100)) < 1e-3 and matrices[0].half().float().equal(
-        matrices[0]
-    )
-    if (backbone.source in needs_quick_gelu or looks_openai) and "quick_gelu" not in config:
+    stem = next((weight for weight in model.visual.parameters() if weight.ndim == 4), None)
+    capped = abs(model.logit_scale.item() - math.log(100)) < 1e-5
+    looks_openai = capped and stem is not None and len(stem) <= 1024 and stem.half().float().equal(stem)
+    if (backbone.source in needs_quick_gelu or looks_openai) and not config.get("quick_gelu"):
         raise UserError(
-            f"{backbone.name} looks like weights trained with QuickGELU, and its open_clip_config.json does not say. "
-            f'Set "quick_gelu" in its model_cfg: true for OpenAI\'s weights ({", ".join(list(BACKBONES)[:6])}).'
+            f"{backbone.name} holds weights trained with QuickGELU, and its open_clip_config.json does not ask for it. "
+            'Set "quick_gelu": true in its model_cfg.'
         )
-    if backbone.source in needs_quick_gelu and not config["quick_gelu"]:
-        raise UserError(f"{backbone.name} was trained with QuickGELU, and its open_clip_config.json turns that off.")
 
 
 def _tapped(visual: nn.Module) -> list[nn.Module]:

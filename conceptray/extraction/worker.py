@@ -1,8 +1,6 @@
 """Reads each image of a chunk once, and writes every row that the store lacks for it."""
 
-import ctypes
 import json
-import platform
 import threading
 from collections import defaultdict
 from collections.abc import Hashable
@@ -32,9 +30,10 @@ class Worker:
             import torch
 
             from conceptray.encoders.encoder import ImageEncoder
+            from conceptray.encoders.kernels import keep_freed_memory
             from conceptray.images.segmenter import load_segmenter
 
-            _keep_freed_memory()
+            keep_freed_memory()
             torch.set_num_threads(1)
             torch.backends.cudnn.allow_tf32 = False
             device = "cuda" if gpu and torch.cuda.is_available() else "cpu"
@@ -123,11 +122,3 @@ def _read(uri: str, canary: Canary | None) -> bytes:
 def _facts(decoded: Decoded) -> dict[str, Any]:
     width, height = decoded.size
     return {"width": width, "height": height, "jpeg_step": decoded.jpeg_step, "signature": signature(decoded.image)}
-
-
-def _keep_freed_memory() -> None:
-    """glibc hands large blocks back to the kernel after every layer, and then faults them in again."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold, arenas = -1, -3, -8
-        for option, value in ((trim_threshold, 512 << 20), (mmap_threshold, 32 << 20), (arenas, 1)):
-            ctypes.CDLL(None).mallopt(option, value)

@@ -21,10 +21,10 @@ def measure(image: Image.Image, mask: Image.Image) -> dict[str, float]:
     if inside.sum() < 50:
         raise BadImage("the lesion is too small to measure")
     lab = _lab(np.asarray(image.resize(size, Image.Resampling.BOX)))
-    depth = ndimage.distance_transform_cdt(np.pad(inside, 1), "taxicab")[1:-1, 1:-1]
     skin = ~inside & (lab[0] > 20)  # Not the dermatoscope's black rim.
     skin = skin if skin.sum() > 50 else inside
-    values = _shape(inside, depth, lab) | _colours(lab[:, inside], lab[:, skin]) | _texture(lab[0], inside, depth, skin)
+    values = _shape(inside, lab) | _colours(lab[:, inside], np.median(lab[:, skin], axis=1)) | _texture(lab, inside)
+    values["Large brown area"] = values["Large size"] * (values["Light brown"] + values.pop("Dark brown"))
     return {name: float(value) for name, value in values.items()}
 
 
@@ -34,11 +34,11 @@ def _lab(rgb: np.ndarray) -> np.ndarray:
     return np.stack([116 * y - 16, 500 * (x - y), 200 * (y - z)])
 
 
-def _shape(inside: np.ndarray, depth: np.ndarray, lab: np.ndarray) -> dict[str, float]:
+def _shape(inside: np.ndarray, lab: np.ndarray) -> dict[str, float]:
     points = np.argwhere(inside)
     centre, area = points.mean(0), len(points)
     offsets = points - centre
-    spreads, axes = np.linalg.eigh(np.cov(offsets.T))
+    _, axes = np.linalg.eigh(np.cov(offsets.T))
     colours = lab[:, inside]
     unmatched, colour_gaps = [], []
     for axis in axes.T:  # Fold the lesion over each principal axis.
@@ -47,52 +47,48 @@ def _shape(inside: np.ndarray, depth: np.ndarray, lab: np.ndarray) -> dict[str, 
         matched = inside[rows, columns]
         unmatched.append(1 - matched.mean())
         colour_gaps.append(np.linalg.norm(colours - lab[:, rows, columns], axis=0) @ matched / max(matched.sum(), 1))
-    rim = np.argwhere(depth == 1)
-    pigment = (colours[0].max() - colours[0]) ** 2 + 1e-6
-    core = depth[inside] >= 0.5 * depth.max()
+    rim = np.argwhere(inside & ~ndimage.binary_erosion(inside))
+    hull = ConvexHull(np.concatenate([rim - 0.5, rim + 0.5]), qhull_options="QJ")
     return {
         "Large size": area / inside.size,
         "Asymmetric shape": np.mean(unmatched),
-        "Irregular border": 1 - area / ConvexHull(np.concatenate([rim - 0.5, rim + 0.5]), qhull_options="QJ").volume,
-        "Elongated shape": 1 - np.sqrt(max(spreads[0], 0) / spreads[1]),
+        "Irregular border": 1 - area / hull.volume,
         "Asymmetric colour": np.mean(colour_gaps),
-        "Off-centre pigment": np.linalg.norm(pigment @ offsets / pigment.sum()) / np.sqrt(area),
-        "Dark centre": (colours[0].mean() - colours[0][core].mean()) / (colours[0].std() + 1),
     }
 
 
 def _colours(lesion: np.ndarray, skin: np.ndarray) -> dict[str, float]:
-    """Colours are taken against the surrounding skin where that cancels the lamp's tint."""
-    skin_colour = np.median(skin, axis=1)
-    lightness, red, yellow = lesion - skin_colour[:, None]
-    darkest = lesion[:, lesion[0] <= np.quantile(lesion[0], 0.2)].mean(1)
-    hue_spreads = np.sqrt(np.linalg.eigvalsh(np.cov(lesion[1:])).clip(0))
+    """`lesion` is the lesion's L*a*b* pixels, and `skin` the median colour around it."""
+    lightness, red, yellow = lesion
+    hue, chroma, darkening = np.degrees(np.arctan2(yellow, red)), np.hypot(red, yellow), skin[0] - lightness
     return {
-        "Multiple colours": np.sqrt(hue_spreads.prod()),
+        "Multiple colours": max(np.linalg.det(np.cov(lesion[1:])), 0) ** 0.25,
         "Uneven pigment": lightness.std(),
-        "Dark pigment": -np.median(lightness),
+        "Uneven redness": red.std(),
         "Black": -np.quantile(np.linalg.norm(lesion, axis=0), 0.03),
-        "Blue-grey": -np.quantile(yellow, 0.05),
-        "White": np.quantile(lightness, 0.97),
-        "Red": np.quantile(red - yellow, 0.9),
-        "Brown": np.median(yellow),
-        "Greyish dark areas": -np.hypot(*darkest[1:]),
-        "Flushed surrounding skin": skin_colour[1],
-        "Tanned surrounding skin": skin_colour[2],
+        "Blue-grey": skin[2] - np.quantile(yellow, 0.05),
+        "White": -np.quantile(darkening, 0.03),
+        "Grey": np.mean((chroma < 13) & (darkening > 8)),
+        "Light brown": np.mean((lightness >= 48) & (hue > 40) & (darkening > 4)),
+        "Dark brown": np.mean((lightness >= 25) & (lightness < 48) & (hue > 30)),
+        "Yellow-brown": np.mean((hue > 60) & (yellow > 22)),
+        "Bright surrounding skin": skin[0],
+        "Tanned surrounding skin": skin[2],
     }
 
 
-def _texture(lightness: np.ndarray, inside: np.ndarray, depth: np.ndarray, skin: np.ndarray) -> dict[str, float]:
-    fine, middle, coarse = (ndimage.gaussian_filter(lightness, sigma, truncate=2.5) for sigma in (1, 2.5, 6))
-    detail = np.abs(lightness - fine)
-    busy = ndimage.uniform_filter(detail, 9)[inside]
-    edge = np.hypot(*np.gradient(middle))[(depth > 0) & (depth <= 3)]
+def _texture(lab: np.ndarray, inside: np.ndarray) -> dict[str, float]:
+    def blur(plane: np.ndarray, sigma: float) -> np.ndarray:
+        return ndimage.gaussian_filter(plane, sigma, truncate=2.5)
+
+    fine = blur(lab[0], 1)
+    detail = ndimage.uniform_filter(np.abs(lab[0] - fine), 9)[inside]
+    contrast = ndimage.uniform_filter(sum(slope**2 for slope in np.gradient(fine)), 9)[inside]
+    darker = (blur(lab[0], 2.5) - fine)[inside]
+    redder, yellower = ((blur(plane, 1) - blur(plane, 4))[inside] for plane in lab[1:])
     return {
-        "Abrupt border": edge.mean(),
-        "Uneven border": edge.std() / (edge.mean() + 0.05),
-        "Fine pattern": np.median(busy),
-        "Uneven pattern": busy.std() / (busy.mean() + 0.05),
-        "Dark dots": np.quantile((middle - fine)[inside], 0.98),
-        "Blotches": (middle - coarse)[inside].std(),
-        "Mottled surrounding skin": np.median(np.abs(fine - coarse)[skin]),
+        "Uneven pattern": detail.std() / (detail.mean() + 0.05),
+        "Bold structures": np.quantile(contrast, 0.9),
+        "Red dots and lines": np.quantile(redder, 0.98),
+        "Brown rather than grey structures": np.cov(darker, yellower)[0, 1] / (darker.std() * yellower.std() + 1e-9),
     }

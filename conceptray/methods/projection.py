@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from conceptray.encoders.kernels import product
+from conceptray.encoders.kernels import keep_freed_memory, product
 
 BATCH = 32
 DROPOUT = 0.2
@@ -67,6 +67,7 @@ def fit_projection(
 
     `after_epoch` is given the whole state, and passing that as `state` resumes the fit exactly.
     """
+    keep_freed_memory()
     team = team or Team()
     state = state or _initial_state(images.shape[1], learning_rate, seed)
     weights, texts = state["weights"], _with_ones(class_vectors)
@@ -74,14 +75,12 @@ def fit_projection(
     validation = np.random.default_rng(0).permutation(validation)
     held_out = _with_ones(images[validation]), texts, torch.tensor(classes[validation])
     inputs, labels = _with_ones(images[train]), torch.tensor(classes[train])
-    gradient = torch.empty_like(weights)
     while state["epoch"] < epochs and state["rate"] >= SPENT_RATE * learning_rate:
         rng, rate = np.random.default_rng([seed, int(state["epoch"])]), float(state["rate"])
         for rows in torch.from_numpy(rng.permutation(len(train))).split(BATCH):
             batch = torch.stack([inputs[rows], texts[labels[rows]]])
             batch[..., :-1] *= _dropout_mask(rng, (2, len(rows), images.shape[1]))
-            _gradient(weights, batch, targets(labels[rows], inverted), team, gradient)
-            _adamw(state, gradient, rate)
+            _adamw(state, _gradients(weights, batch, targets(labels[rows], inverted), team), rate)
         _end_epoch(state, _validation_loss(weights, *held_out, inverted))
         if after_epoch:
             after_epoch(state)
@@ -110,18 +109,23 @@ def _dropout_mask(rng: np.random.Generator, shape: tuple[int, ...]) -> Tensor:
     return torch.from_numpy((draws >= round(DROPOUT * 2**16)) * np.float32(1 / (1 - DROPOUT))).view(shape)
 
 
-def _gradient(weights: Tensor, batch: Tensor, target: Tensor, team: Team, out: Tensor) -> None:
+def _gradients(weights: Tensor, batch: Tensor, target: Tensor, team: Team) -> list[Tensor]:
     mine = slice(team.rank, None, team.size)
-    projected = torch.zeros(2, batch.shape[1], weights.shape[1])
-    projected[:, mine] = batch[:, mine] @ weights.mT
+    own, projected = batch[:, mine].contiguous(), torch.zeros(2, batch.shape[1], weights.shape[1])
+    for side in range(2):
+        projected[side, mine] = product(weights[side], own[side]).T
     team.sum_in_place(projected)  # The loss compares every row of the batch with every other.
-    torch.bmm(loss_gradient(projected, target)[:, mine].mT, batch[:, mine], out=out)
-    team.sum_in_place(out)
+    slopes = loss_gradient(projected, target)[:, mine].mT.contiguous()
+    gradients = [product(slopes[side], own[side].T.contiguous()) for side in range(2)]
+    for gradient in gradients:
+        team.sum_in_place(gradient)
+    return gradients
 
 
-def _adamw(state: dict[str, Tensor], gradient: Tensor, rate: float) -> None:
+def _adamw(state: dict[str, Tensor], gradients: list[Tensor], rate: float) -> None:
     state["steps"] += 1
-    tensors = [state["weights"]], [gradient], [state["mean"]], [state["square"]], [], [state["steps"]]
+    weights, mean, square = (list(state[name]) for name in ("weights", "mean", "square"))
+    tensors = weights, gradients, mean, square, list[Tensor](), [state["steps"]] * 2
     torch._fused_adamw_(
         *tensors, lr=rate, beta1=0.9, beta2=0.999, weight_decay=WEIGHT_DECAY, eps=1e-8, amsgrad=False, maximize=False
     )
