@@ -55,7 +55,11 @@ class Study:
         held_out = np.concatenate([fold.validation, self.scored(fold)])
         lent = lent[~np.isin(groups[lent], groups[held_out])]  # A lender's copy of a test image would be a leak.
         lent_test = self.rows.split.to_numpy()[lent] == "test"
-        return np.concatenate([fold.train, lent[~lent_test]]), np.concatenate([held_out, lent[lent_test]])
+        teaching, examining = [fold.train, lent[~lent_test]], [self.scored(fold), lent[lent_test]]
+        # Validation's concept labels are needed to examine only where the test rows lack some, as ISIC's lack masks.
+        labelled = [self.concept_labels.iloc[part].notna().any() for part in (fold.validation, fold.test)]
+        (examining if (labelled[0] & ~labelled[1]).any() else teaching).append(fold.validation)
+        return np.concatenate(teaching), np.concatenate(examining)
 
     def failures(self) -> pd.DataFrame:
         failed = self.rows[self.rows.failure != ""]

@@ -32,7 +32,9 @@ def listening(port):
 
 class Processes(ExitStack):
     def spawn(self, command, **options):
-        process = subprocess.Popen([*map(str, command)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, **options)
+        process = subprocess.Popen(
+            [*map(str, command)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, **options
+        )
         self.callback(self.kill, process)
         return process
 
@@ -50,7 +52,9 @@ class S3Server(Processes):
         super().__init__()
         self.port = free_port()
         if shutil.which("weed"):
-            ports = [f"-{part}.port{kind}={free_port()}" for part in ("master", "volume", "filer") for kind in ("", ".grpc")]
+            ports = [
+                f"-{part}.port{kind}={free_port()}" for part in ("master", "volume", "filer") for kind in ("", ".grpc")
+            ]
             local = ["-ip=127.0.0.1", "-ip.bind=127.0.0.1", f"-dir={folder}", "-master.volumeSizeLimitMB=256"]
             s3 = ["-s3", f"-s3.port={self.port}", f"-s3.port.grpc={free_port()}"]
             self.spawn(["weed", "server", *local, "-volume.max=200", *ports, *s3, *_weed_switches()], cwd=folder)
@@ -76,7 +80,7 @@ def _weed_switches():
 
 
 class Relay(ExitStack):
-    """Forwards to a local port. `delay` seconds are added to each request, and while `down` it drops every connection."""
+    """Forwards to a local port. It adds `delay` seconds to each request, and drops connections while `down`."""
 
     def __init__(self, target):
         super().__init__()
@@ -91,11 +95,11 @@ class Relay(ExitStack):
                 client = self.listener.accept()[0]
                 server = socket.create_connection(("127.0.0.1", self.target))
                 for source, sink in ((client, server), (server, client)):
-                    sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                     threading.Thread(target=self._pump, args=(source, sink), daemon=True).start()
 
     def _pump(self, source, sink):
         with suppress(OSError), source:
+            sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while (data := source.recv(1 << 18)) and not self.down:
                 if self.delay and data.startswith((b"GET /", b"HEAD /", b"PUT /", b"POST /", b"DELETE /")):
                     time.sleep(self.delay)

@@ -61,7 +61,11 @@ class Job:
 
     def stored_ids(self):
         folder = f"{self.store}/embeddings"
-        return sorted(id_ for name in files.listing(folder) for id_ in files.read_parquet(f"{folder}/{name}", ["id"])["id"].to_pylist())
+        return sorted(
+            id_
+            for name in files.listing(folder)
+            for id_ in files.read_parquet(f"{folder}/{name}", ["id"])["id"].to_pylist()
+        )
 
     def metrics(self):
         return self.table("results.csv")[["trial", "strategy", "selected", "threshold", "bacc", "auc"]]

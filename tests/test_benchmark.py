@@ -120,7 +120,10 @@ def test_a_submitted_job_with_bad_images_leaks_and_an_external_set(lesions, tmp_
     assert list(failures.id) == list(table.image[:2]) and "damaged" in failures.reason[0]
     results, predictions = job.table("results.csv"), job.table("predictions.parquet")
     assert (results.labels_used == results.train_size).all()
-    assert set(results.split) == {"test", "external"} and (results.groupby(["trial", "strategy"]).threshold.nunique() == 1).all()
+    assert (
+        set(results.split) == {"test", "external"}
+        and (results.groupby(["trial", "strategy"]).threshold.nunique() == 1).all()
+    )
     assert set(predictions.id[predictions.leaked]) == {table.image[99]}
     row = results.query("split == 'test'").iloc[-1]
     clean = predictions.query("trial == @row.trial and split == 'test' and not leaked")

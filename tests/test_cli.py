@@ -13,7 +13,16 @@ from conceptray.cli import _parser, main
 def refusal(tmp_path):
     def run(*arguments):
         with pytest.raises(SystemExit) as stop:
-            main(["benchmark", "--store", str(tmp_path / "store"), "--output", str(tmp_path / "run"), *map(str, arguments)])
+            main(
+                [
+                    "benchmark",
+                    "--store",
+                    str(tmp_path / "store"),
+                    "--output",
+                    str(tmp_path / "run"),
+                    *map(str, arguments),
+                ]
+            )
         assert not (tmp_path / "run").exists() and not (tmp_path / "store" / "embeddings").exists()
         return stop.value.code
 
@@ -54,7 +63,9 @@ def test_a_split_with_one_class_and_too_many_missing_images(refusal, lesions, tm
 
 
 def test_weights_that_cannot_be_downloaded(lesions, tmp_path):
-    done = conceptray("benchmark", "--dataset", lesions, env={"HF_HOME": str(tmp_path), "HF_HUB_OFFLINE": "1"}, check=False)
+    done = conceptray(
+        "benchmark", "--dataset", lesions, env={"HF_HOME": str(tmp_path), "HF_HUB_OFFLINE": "1"}, check=False
+    )
     assert done.returncode == 1 and "Traceback" not in done.stderr
     assert "Can't download the weights of ViT-B-32" in done.stderr.splitlines()[-1]
 
@@ -73,7 +84,11 @@ def test_ready_made_configs_parse(path):
 
 @pytest.mark.parametrize(
     ("module", "absent"),
-    [("cli", ["numpy", "torch", "ray"]), ("pipeline", ["torch", "ray"]), ("explain", ["ray", "open_clip", "jsonargparse"])],
+    [
+        ("cli", ["numpy", "torch", "ray"]),
+        ("pipeline", ["torch", "ray"]),
+        ("explain", ["ray", "open_clip", "jsonargparse"]),
+    ],
 )
 def test_heavy_libraries_are_imported_late(module, absent):
     code = f"import sys, json, conceptray.{module}; print(json.dumps(list(sys.modules)))"

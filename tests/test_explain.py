@@ -22,13 +22,18 @@ def model(demo_run):
 @pytest.mark.parametrize(("method", "strategy"), [("grounded", "grounded"), ("projection", "cbm")])
 def test_it_gives_the_score_that_the_run_stored(demo_run, tmp_path, method, strategy):
     trial = json.loads(Path(demo_run.output, f"models/{method}_ViT-B-32/model.json").read_text())["trial"]
-    stored = demo_run.table("predictions.parquet").query("trial == @trial and strategy == @strategy")[:3]
+    stored = demo_run.table("predictions.parquet")
+    stored = stored[(stored.trial == trial) & (stored.strategy == strategy)][:3]
     images = [f"{demo_run.store}/demo-1/{id_}" for id_ in stored.id]
-    cases = json.loads(command("explain", demo_run.output, *images, "--method", method, "--output", tmp_path, "--json").stdout)
+    cases = json.loads(
+        command("explain", demo_run.output, *images, "--method", method, "--output", tmp_path, "--json").stdout
+    )
     for case, row in zip(cases, stored.itertuples(), strict=True):
         assert (case["score"], case["probability"]) == pytest.approx((row.score, row.probability), abs=1e-4)
         assert case["predicted"] == row.predicted
-        assert case["score"] == pytest.approx(case["base"] + sum(c["contribution"] for c in case["concepts"]), abs=1e-12)
+        assert case["score"] == pytest.approx(
+            case["base"] + sum(c["contribution"] for c in case["concepts"]), abs=1e-12
+        )
         assert ("one direction" in " ".join(case["cautions"])) == (method == "projection")
     assert len(list(tmp_path.glob("*.png"))) == len(list(tmp_path.glob("*.json"))) == 3
 

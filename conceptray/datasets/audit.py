@@ -103,7 +103,7 @@ def warnings_of(found: dict[str, Any]) -> list[str]:
     if disputed := found["duplicates_with_two_labels"]:
         messages.append(f"{len(disputed):,} duplicate pairs have opposite labels, such as {' and '.join(disputed[0])}.")
     messages += [
-        f"{name.capitalize()} alone predicts the label (AUC {value:.2f}). A model may be learning the camera."
+        f"{name[0].upper()}{name[1:]} alone predicts the label (AUC {value:.2f}). A model may be learning the camera."
         for name, value in found["shortcuts"].items()
         if value > SHORTCUT_AUC
     ]

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from difflib import SequenceMatcher
 
 from conceptray.datasets.manifest import UNUSED, Dataset
 from conceptray.errors import UserError, some
@@ -30,15 +31,15 @@ def mark_positives(dataset: Dataset, positive: Sequence[str], external: bool = F
     absent = set() if by_default or external else wanted - {*map(_class_key, classes)}
     if not chosen or absent:
         raise UserError(
-            f"{dataset.name} has no class {some(absent or positive or ['melanoma'])}. Its classes are {some(classes, 20)}. "
-            "Say which to detect with --positive."
+            f"{dataset.name} has no class {some(absent or positive or ['melanoma'])}. "
+            f"Its classes are {some(classes, 20)}. Say which to detect with --positive."
         )
     for name in classes:
         unclear = plain(name) in UNKNOWN or (by_default and _nearly_melanoma(name))
         if unclear:
             raise UserError(
-                f"{dataset.name} labels {rows.id[rows.label == name].iloc[0]!r} as {name!r}, which could be positive or "
-                "negative. Correct or remove such rows, or list every positive class after --positive."
+                f"{dataset.name} labels {rows.id[rows.label == name].iloc[0]!r} as {name!r}, which could be "
+                "positive or negative. Correct or remove such rows, or list every positive class after --positive."
             )
     if len(chosen) == len(classes):
         raise UserError(f"{dataset.name} has only one class to tell apart: every image is {some(chosen)}.")
@@ -57,8 +58,6 @@ def _is_melanoma(label: str) -> bool:
 
 def _nearly_melanoma(label: str) -> bool:
     """A hedged or misspelt melanoma must not pass as either class."""
-    from difflib import SequenceMatcher
-
     if MELANOMA.search(plain(label)):
         return bool(DOUBTFUL.search(plain(label))) or "?" in label
     return plain(label) == "malignant" or SequenceMatcher(None, plain(label), "melanoma").ratio() > 0.85

@@ -69,26 +69,25 @@ def apply_split_files(dataset: Dataset, source: str) -> None:
 
 def make_folds(rows: pd.DataFrame, layout: str) -> list[Fold]:
     """Keep what is supplied and cut the rest by `group`. Failed images are dropped last, so that they move nothing."""
-    share = spread_groups(rows.group.to_numpy(), rows.label.to_numpy(), rows.positive.to_numpy())
-    split = rows.split.to_numpy(dtype=object)
+    split, share = rows.split.to_numpy(dtype=object), np.zeros(len(rows))
+    if (training := rows.split.isin(("", "train")).to_numpy()).any():
+        share[training] = spread_groups(*(rows[name].to_numpy()[training] for name in ("group", "label", "positive")))
     if names := [name for name in rows if name.startswith(FOLD_COLUMN)]:
         columns = {int(name.removeprefix(FOLD_COLUMN)): rows[name].to_numpy() for name in names}
     elif layout == "ph2" and (split == "").all():
         columns = {k: np.where((share * FOLDS).astype(int) == k, "test", "train") for k in range(FOLDS)}
     else:
-        split[split == ""] = "train"
-        training, validation = split == "train", (split == "validation").sum()
+        split[training], validation = "train", (split == "validation").sum()
         cut_validation = not validation or (layout == "isic2018" and validation < USEFUL_VALIDATION * training.sum())
         for name, wanted, low in (("test", "test" not in split, 0.8), ("validation", cut_validation, 0.0)):
             if wanted:
                 split[training & (share >= low) & (share < low + 0.2)] = name
         columns = {0: split}
     usable = (rows.failure == "").to_numpy()
-    folds = [
+    return [
         Fold(number, *(rows.index[usable & (column == name)].to_numpy() for name in ("train", "validation", "test")))
         for number, column in columns.items()
     ]
-    return folds
 
 
 def check_classes(folds: list[Fold], positive: np.ndarray) -> None:
@@ -98,8 +97,8 @@ def check_classes(folds: list[Fold], positive: np.ndarray) -> None:
             optional = name == "validation" and len(folds) > 1 and not len(part)
             if min(counts) < (2 if name == "train" else 1) and not optional:
                 raise UserError(
-                    f"The {name} split has {counts[0]} positive and {counts[1]} negative images. With only one class, or "
-                    "under two of each in training, nothing can be fitted or scored. Add images or change the splits."
+                    f"The {name} split has {counts[0]} positive and {counts[1]} negative images. Each split needs both "
+                    "classes, and training two of each. Add images or change the splits."
                 )
 
 

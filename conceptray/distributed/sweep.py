@@ -32,7 +32,11 @@ def run_sweep(cluster: Cluster, trials: dict[Trial, str], inputs: Mapping[tuple[
     jobs = [{"trial": vars(trial), "uri": trials[trial]} for trial in order]
     name, state = uuid.uuid4().hex, files.join(cluster.store.root, "tune")
     system, path = files.filesystem(state)
-    with terminal.stage(f"Sweeping {len(jobs):,} trials", len(jobs)) as advance, raising_user_errors(), redirect_stdout(io.StringIO()):
+    with (
+        terminal.stage(f"Sweeping {len(jobs):,} trials", len(jobs)) as advance,
+        raising_user_errors(),
+        redirect_stdout(io.StringIO()),
+    ):
         results = tune.Tuner(
             tune.with_resources(tune.with_parameters(_trainable, inputs=inputs), resources),
             param_space={"job": tune.grid_search(jobs)},

@@ -1,4 +1,4 @@
-"""Layers' input statistics for reduced precision, taken from generated pictures so that they owe nothing to any dataset."""
+"""Layers' input statistics for reduced precision. The pictures are generated, so no dataset affects them."""
 
 import io
 

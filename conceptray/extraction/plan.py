@@ -69,7 +69,9 @@ def add_keys(images: pd.DataFrame, segmenter: str | None = None) -> pd.DataFrame
 
 def with_failures(images: pd.DataFrame, store: Store) -> pd.DataFrame:
     reasons = store.table(FAILURES).index("reason").drop_duplicates("key").set_index("key").reason
-    return images.assign(failure=images.failure.mask(images.failure == "", images.key.map(reasons).fillna("")))
+    return images.assign(
+        failure=images.failure.mask(images.failure == "", images.key.map(reasons).astype(str).fillna(""))
+    )
 
 
 def missing_chunks(images: pd.DataFrame, recipe: Recipe) -> list[list[Item]]:

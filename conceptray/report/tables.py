@@ -36,7 +36,7 @@ def number(value: float, metric: str, signed: bool = False) -> str:
 def with_interval(row: dict[Any, Any], metric: str) -> str:
     if pd.isna(row[metric]):
         return "–"
-    return f"{number(row[metric], metric)} ({number(row[f'{metric}_low'], metric)}–{number(row[f'{metric}_high'], metric)})"
+    return "{} ({}–{})".format(*(number(row[metric + end], metric) for end in ("", "_low", "_high")))
 
 
 def _names(row: dict[Any, Any]) -> dict[str, str]:

@@ -19,7 +19,7 @@ from conceptray.errors import UserError
 T = TypeVar("T")
 S3_PATIENCE = 120  # Seconds of outage after which the job gives up.
 LASTING_FAULTS = re.compile(
-    r"ACCESS_DENIED|AccessDenied|Forbidden|INVALID_ACCESS_KEY|SIGNATURE|NO_SUCH_BUCKET|40[013]\b"
+    r"ACCESS_DENIED|AccessDenied|Forbidden|INVALID_ACCESS_KEY|SIGNATURE|NO_SUCH_BUCKET|[( ]40[013]\b"
 )
 
 
@@ -67,7 +67,9 @@ def s3_settings() -> tuple[str | None, str | None]:
 @cache
 def _bucket(name: str, endpoint: str | None, region: str | None) -> fs.FileSystem:
     region = (region or "us-east-1") if endpoint else fs.resolve_s3_region(name)
-    return fs.S3FileSystem(endpoint_override=endpoint, region=region, connect_timeout=10, request_timeout=60)
+    return fs.S3FileSystem(
+        endpoint_override=endpoint, region=region, connect_timeout=10, request_timeout=60, allow_delayed_open=True
+    )
 
 
 def patiently(uri: str, action: Callable[[], T], faults: tuple[type[Exception], ...] = (OSError,)) -> T:
@@ -83,8 +85,9 @@ def patiently(uri: str, action: Callable[[], T], faults: tuple[type[Exception], 
             if LASTING_FAULTS.search(str(error).rpartition("': ")[2]) or time.monotonic() > deadline:
                 # S3's own text is left out, since it can quote the access key.
                 cause = re.search(r"AWS Error (\w+)|\((\w+)\) when", str(error))
+                code = cause[cause.lastindex or 0] if cause else "no answer"
                 raise StorageError(
-                    f"S3 refused or failed a request for {uri} ({cause[cause.lastindex or 0] if cause else 'no answer'}). "
+                    f"S3 refused or failed a request for {uri} ({code}). "
                     "Check the bucket, the credentials and AWS_ENDPOINT_URL, then run the same command again."
                 ) from None
         time.sleep(pause := min(2 * pause, 4))

@@ -10,11 +10,15 @@ from conceptray.errors import UserError
 def test_the_default_has_the_papers_coefficients():
     vocabulary = load_vocabulary()
     assert [c.coefficient for c in vocabulary.weighted] == [1.9, 2, 3.84, 1.6, 0.15, 0, 2.4, 8.66, -0.05, -0.15]
-    assert vocabulary.class_prompt("MEL", True) == vocabulary.class_prompt("1", True) == "This is dermatoscopy of melanoma"
+    assert (
+        vocabulary.class_prompt("MEL", True) == vocabulary.class_prompt("1", True) == "This is dermatoscopy of melanoma"
+    )
 
 
 def test_the_manuals_example_serves_another_disease(tmp_path):
-    (path := tmp_path / "v.toml").write_text(re.search(r"```toml\n(.*?)```", (ROOT / "docs/own-data.md").read_text(), re.S)[1])
+    (path := tmp_path / "v.toml").write_text(
+        re.search(r"```toml\n(.*?)```", (ROOT / "docs/own-data.md").read_text(), re.S)[1]
+    )
     vocabulary = load_vocabulary(str(path))
     assert vocabulary.class_prompt("Pneumonia", True) == "a chest radiograph showing pneumonia"
     assert vocabulary.prior("Consolidation") == 2

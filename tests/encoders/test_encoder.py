@@ -19,7 +19,9 @@ def models(request):
 
     @torch.no_grad()
     def expected(images):
-        return reference.eval().encode_image(torch.stack([transform(image) for image in images]), normalize=True).numpy()
+        return (
+            reference.eval().encode_image(torch.stack([transform(image) for image in images]), normalize=True).numpy()
+        )
 
     return resolve_backbone(request.param), expected
 
@@ -33,7 +35,9 @@ def drawn():
 
 
 def test_default_vectors_of_real_images_match_open_clip(models, shared):
-    paths = sorted(shared.glob("isic2018-sample/*Test_Input/*.jpg"))[:32] + sorted(shared.glob("full-quality-jpeg/*.jpg"))
+    paths = sorted(shared.glob("isic2018-sample/*Test_Input/*.jpg"))[:32] + sorted(
+        shared.glob("full-quality-jpeg/*.jpg")
+    )
     found = vectors(ImageEncoder(models[0]), [decode_image(path.read_bytes()).image for path in paths])
     cosines = (found * models[1]([Image.open(path) for path in paths])).sum(1)
     assert cosines.mean() >= 0.999 and cosines.min() >= 0.99
@@ -42,7 +46,10 @@ def test_default_vectors_of_real_images_match_open_clip(models, shared):
 def test_default_vectors_of_other_photographs_stay_close(models):
     photographs = [Image.fromarray(pixels) for pixels in load_sample_images().images]
     photographs += [photographs[0].convert("L").convert("RGB"), photographs[1].resize((3000, 2000))]
-    found = vectors(ImageEncoder(models[0]), [decode_image(encoded(image, "JPEG", quality=100, subsampling=0)).image for image in photographs])
+    found = vectors(
+        ImageEncoder(models[0]),
+        [decode_image(encoded(image, "JPEG", quality=100, subsampling=0)).image for image in photographs],
+    )
     assert (found * models[1](photographs)).sum(1).min() >= 0.99
 
 
@@ -66,7 +73,11 @@ def test_the_kernels_of_a_gpu_give_the_same_vectors_on_a_cpu(models, monkeypatch
 
 @pytest.mark.parametrize(
     ("instructions", "dtype", "int8"),
-    [({}, torch.float32, False), ({"avx_vnni": True}, torch.float32, True), ({"avx512_bf16": True}, torch.bfloat16, False)],
+    [
+        ({}, torch.float32, False),
+        ({"avx_vnni": True}, torch.float32, True),
+        ({"avx512_bf16": True}, torch.bfloat16, False),
+    ],
 )
 def test_precision_follows_the_processor(monkeypatch, instructions, dtype, int8):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: instructions)

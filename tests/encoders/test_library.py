@@ -42,10 +42,15 @@ def save_open_clip(folder, vision, preprocess=None):
 
 
 def save_transformers(folder, family):
-    vision, text = SMALL | {"image_size": 32, "patch_size": 8}, SMALL | {"vocab_size": 4, "eos_token_id": 0, "bos_token_id": 1, "pad_token_id": 0}
+    vision, text = (
+        SMALL | {"image_size": 32, "patch_size": 8},
+        SMALL | {"vocab_size": 4, "eos_token_id": 0, "bos_token_id": 1, "pad_token_id": 0},
+    )
     config = getattr(transformers, f"{family}Config")(text_config=text, vision_config=vision, projection_dim=8)
     (model := transformers.AutoModel.from_config(config).eval()).save_pretrained(folder)
-    sizes = {"size": {"shortest_edge": 32}, "crop_size": 32} if family == "CLIP" else {"size": {"height": 32, "width": 32}}
+    sizes = (
+        {"size": {"shortest_edge": 32}, "crop_size": 32} if family == "CLIP" else {"size": {"height": 32, "width": 32}}
+    )
     (processor := getattr(transformers, f"{family}ImageProcessor")(**sizes)).save_pretrained(folder)
     words = Tokenizer(models.WordLevel({"<end>": 0, "<unk>": 1, "blue": 2, "black": 3}, "<unk>"))
     words.pre_tokenizer = pre_tokenizers.Whitespace()
@@ -64,7 +69,9 @@ def test_a_transformers_folder_uses_its_own_transform_and_tokenizer(tmp_path, fa
     assert row["middle"].shape == (3 * 2 * 16,) and row["penultimate"].shape == (16,)
     tokens = torch.tensor([[2] + [0] * (model.config.text_config.max_position_embeddings - 1)])
     text = model.get_text_features(input_ids=tokens, attention_mask=(tokens > 0).long()).pooler_output
-    np.testing.assert_allclose(prompt_vectors(Store.open(str(tmp_path / "s")), backbone, ["blue"])["blue"], unit(text), atol=1e-5)
+    np.testing.assert_allclose(
+        prompt_vectors(Store.open(str(tmp_path / "s")), backbone, ["blue"])["blue"], unit(text), atol=1e-5
+    )
 
 
 def test_monet_uses_imagenets_mean_and_deviation(tmp_path):
@@ -86,7 +93,9 @@ def test_monet_uses_imagenets_mean_and_deviation(tmp_path):
 def test_an_open_clip_folder_uses_its_own_transform(tmp_path, vision):
     model = save_open_clip(tmp_path, vision, {"mean": [0.5] * 3, "std": [0.5] * 3, "resize_mode": "squash"})
     pixels = torch.tensor(np.array(IMAGE.resize((vision["image_size"],) * 2, 3))).permute(2, 0, 1)[None] / 127.5 - 1
-    np.testing.assert_allclose(embed(resolve_backbone(str(tmp_path)))["embedding"], unit(model.encode_image(pixels)), atol=1e-5)
+    np.testing.assert_allclose(
+        embed(resolve_backbone(str(tmp_path)))["embedding"], unit(model.encode_image(pixels)), atol=1e-5
+    )
 
 
 def test_our_resnet_runs_other_depths_and_the_larger_input(tmp_path):
@@ -108,7 +117,9 @@ def test_missing_weights_are_an_error(tmp_path, library):
         save_transformers(tmp_path, "CLIP")
     (path,) = tmp_path.glob("*.safetensors")
     before = resolve_backbone(str(tmp_path))
-    safetensors.torch.save_file({k: v for k, v in safetensors.torch.load(path.read_bytes()).items() if "mlp" not in k}, path)
+    safetensors.torch.save_file(
+        {k: v for k, v in safetensors.torch.load(path.read_bytes()).items() if "mlp" not in k}, path
+    )
     assert resolve_backbone(str(tmp_path)).content != before.content
     with pytest.raises(UserError, match="mlp"):
         embed(resolve_backbone(str(tmp_path)))

@@ -41,7 +41,10 @@ def test_intervals_cover_and_the_paired_test_holds_its_level_with_clustered_imag
     covered, rejected = np.zeros(2), 0
     for _ in range(studies):
         labels, common = (rng.random(250) < 0.3)[groups], 0.6 * rng.normal(size=250)[groups]
-        pair = [shift * labels + common + 0.64 * rng.normal(size=250)[groups] + 0.48 * rng.normal(size=len(rows)) for _ in "ab"]
+        pair = [
+            shift * labels + common + 0.64 * rng.normal(size=250)[groups] + 0.48 * rng.normal(size=len(rows))
+            for _ in "ab"
+        ]
         first, second = (bootstrap.resample(rows, labels, scores, scores > shift / 2) for scores in pair)
         covered += [low <= value <= high for (low, high), value in zip(map(interval, first), truth, strict=False)]
         rejected += paired_p(auc(labels, pair[0]) - auc(labels, pair[1]), first[1] - second[1]) < 0.05
@@ -53,7 +56,9 @@ def test_intervals_cover_and_the_paired_test_holds_its_level_with_clustered_imag
 def test_a_diagnosis_score_cannot_pose_as_a_concept_within_a_diagnosis():
     rng = np.random.default_rng(0)
     diagnosis = rng.random(4000) < 0.5
-    overall, within = concept_aucs(rng.random(4000) < 0.1 + 0.8 * diagnosis, diagnosis + rng.normal(0, 0.1, 4000), diagnosis)
+    overall, within = concept_aucs(
+        rng.random(4000) < 0.1 + 0.8 * diagnosis, diagnosis + rng.normal(0, 0.1, 4000), diagnosis
+    )
     assert overall > 0.85 and within == pytest.approx(0.5, abs=0.03)
 
 

@@ -20,7 +20,9 @@ def test_the_probe_is_class_balanced_logistic_regression(features):
     x = rng.normal(size=(150, features))
     positive = x[:, 0] + rng.normal(size=150) > 1
     reference = LogisticRegression(C=0.5, class_weight="balanced", tol=1e-9).fit(x[:100], positive[:100])
-    np.testing.assert_allclose(fit_balanced(x, labels_of(positive, 100), [2])(x), reference.decision_function(x), atol=0.01)
+    np.testing.assert_allclose(
+        fit_balanced(x, labels_of(positive, 100), [2])(x), reference.decision_function(x), atol=0.01
+    )
 
 
 def test_a_strong_penalty_leaves_the_prior():

@@ -40,7 +40,7 @@ def problem():
 
 def test_the_loop_is_pytorchs_adamw_and_plateau_schedule(monkeypatch):
     monkeypatch.setattr(projection, "DROPOUT", 0.0)
-    images, classes, texts, train, validation = problem()
+    images, classes, texts, _, validation = problem()
     states = []
     record = lambda state: states.append({name: value.clone() for name, value in state.items()})  # noqa: E731
     best = fit_projection(*problem(), learning_rate=0.05, seed=3, epochs=25, after_epoch=record)
@@ -53,7 +53,9 @@ def test_the_loop_is_pytorchs_adamw_and_plateau_schedule(monkeypatch):
         pair = torch.tensor(np.stack([images[rows], texts[classes[rows]]]))
         x, t = torch.nn.functional.normalize(pair @ weights[..., :-1].mT + weights[:, None, :, -1], dim=-1)
         target = targets(torch.tensor(classes[rows]), False)
-        return (torch.nn.functional.cross_entropy(t @ x.T, target) + torch.nn.functional.cross_entropy(x @ t.T, target)) / 2
+        return (
+            torch.nn.functional.cross_entropy(t @ x.T, target) + torch.nn.functional.cross_entropy(x @ t.T, target)
+        ) / 2
 
     losses = []
     for epoch, state in enumerate(states):

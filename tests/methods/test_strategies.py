@@ -29,12 +29,16 @@ def scores(protocol):
 
 
 def test_the_papers_strategies_by_hand():
-    assert scores(Protocol()) == pytest.approx({"baseline": 0.6 - 0.8, "cbm": 2 * 0.6 - 0.8, "gpt-cbm": 2 * 1.4 / 3 - 0.8})
+    assert scores(Protocol()) == pytest.approx(
+        {"baseline": 0.6 - 0.8, "cbm": 2 * 0.6 - 0.8, "gpt-cbm": 2 * 1.4 / 3 - 0.8}
+    )
 
 
 def test_the_authors_strategies_by_hand():
     s = lambda x: 1 / (1 + math.exp(-x))  # noqa: E731
-    assert scores(choose_protocol("authors", "isic2018")) == pytest.approx({"baseline": -0.2, "cbm": 0.4, "gpt-cbm": 0.6})
+    assert scores(choose_protocol("authors", "isic2018")) == pytest.approx(
+        {"baseline": -0.2, "cbm": 0.4, "gpt-cbm": 0.6}
+    )
     assert scores(choose_protocol("authors", "derm7pt"))["baseline"] == pytest.approx(0.8)
     expected = {"baseline": s(0.2), "cbm": 2 * s(0) - s(0.2), "gpt-cbm": 2 * s(0.1) - s(0.2)}
     assert scores(choose_protocol("authors", "ph2")) == pytest.approx(expected)
@@ -47,10 +51,13 @@ def fold_values(paper, vectors, prompts, protocol):
     found = []
     for fold in range(5):
         train, test = (
-            ids.get_indexer(pd.read_csv(paper / f"splits/PH2/PH2_{name}_split_{fold}.csv").images) for name in ("train", "test")
+            ids.get_indexer(pd.read_csv(paper / f"splits/PH2/PH2_{name}_split_{fold}.csv").images)
+            for name in ("train", "test")
         )
         labels = Labels(positive.astype(int), positive, np.arange(200), train, train[:0])
-        inputs = Inputs(labels, test, test, protocol=protocol, prompts=prompts, arrays={"embedding": vectors["vectors"]})
+        inputs = Inputs(
+            labels, test, test, protocol=protocol, prompts=prompts, arrays={"embedding": vectors["vectors"]}
+        )
         decisions = run_trial(Trial("", "frozen", 0, 0, fold), inputs).decisions
         y = positive[test]
         found.append({name: 50 * (d.predicted[y].mean() + 1 - d.predicted[~y].mean()) for name, d in decisions.items()})
@@ -69,7 +76,9 @@ def test_the_authors_fifteen_ph2_fold_values(shared, tmp_path):
     groups += [[c.prompt for c in words.weighted], *(c.descriptions for c in words.weighted)]
     vectors = prompt_vectors(Store.open(str(tmp_path)), backbone, [text for group in groups for text in group])
     matrices = [np.array([vectors[text] for text in group]) for group in groups]
-    prompts = Prompts(*matrices[:3], matrices[3:], np.array([True, False]), np.array([c.coefficient for c in words.weighted]))
+    prompts = Prompts(
+        *matrices[:3], matrices[3:], np.array([True, False]), np.array([c.coefficient for c in words.weighted])
+    )
     found = fold_values(paper, np.load(paper / "ph2-ViT-B-32.npz"), prompts, choose_protocol("authors", "ph2"))
     for strategy in ("baseline", "cbm", "gpt-cbm"):
         assert list(found[strategy]) == pytest.approx(published(paper, "ViT-B-32", strategy), abs=0.01)
@@ -79,6 +88,8 @@ def test_monets_five_cbm_fold_values(shared):
     vectors = np.load(shared / "paper" / "ph2-MONET.npz")
     concepts, weights = vectors["concept_vectors"], {c.name: c.coefficient for c in load_vocabulary().weighted}
     coefficients = np.array([weights[name] for name in vectors["concepts"]])
-    prompts = Prompts(concepts[:2], concepts[:1], concepts, list(concepts[:, None]), np.array([True, False]), coefficients)
+    prompts = Prompts(
+        concepts[:2], concepts[:1], concepts, list(concepts[:, None]), np.array([True, False]), coefficients
+    )
     found = fold_values(shared / "paper", vectors, prompts, choose_protocol("authors", "ph2", 0.0101))
     assert list(found.cbm) == pytest.approx(published(shared / "paper", "MONET", "cbm"), abs=0.01)

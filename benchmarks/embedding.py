@@ -1,0 +1,96 @@
+"""`conceptray embed` against its peers, on one machine in one run. With --device gpu, this is also the GPU check.
+
+Every peer setting is screened on a few images, and the fastest then runs its whole command.
+"""
+
+import argparse
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+
+from benchmarks.common import images_in, lay_out, steady_rate, timed
+from conceptray.images.drawing import Traits, draw_lesion
+
+
+def sources(options: argparse.Namespace, work: Path) -> list[Path]:
+    paths = [path for folder in options.images for path in images_in(folder)]
+    if not paths:
+        paths = [work / f"drawn{seed}.jpg" for seed in range(32)]
+        for seed, path in enumerate(paths):
+            draw_lesion(Traits(*np.random.default_rng(seed).random(5)), seed, 600, 450)[0].save(path, quality=95)
+    if options.enlarge:
+        originals, paths = paths[:16], [work / f"large{number}.jpg" for number in range(len(paths[:16]))]
+        for original, path in zip(originals, paths, strict=True):
+            Image.open(original).resize((6000, 4000), Image.Resampling.BICUBIC).save(path, quality=92)
+    return paths
+
+
+def compare(options: argparse.Namespace, work: Path) -> bool:
+    """Print the comparison, and say whether the vectors keep their fidelity."""
+    lay_out(sources(options, work), options.count, images := work / "images")
+    gpu, cores = options.device == "gpu", os.cpu_count() or 1
+    settings = options.autocast or (
+        [f"{b}x{w}" for b in (64, 256) for w in (cores // 2, cores)] if gpu else ["16x0", "32x1", "64x0"]
+    )
+
+    def peer(name: str, setting: str, count: int) -> tuple[float, float]:
+        batch, workers = setting.split("x")
+        seconds, output = timed(
+            *("benchmarks.peers", name, images, work / f"{name}.npz", "--backbones", *options.backbones),
+            *("--device", "cuda" if gpu else "cpu", "--count", count, "--batch", batch, "--workers", workers),
+        )
+        return seconds, float(output.split()[-1])
+
+    candidates = [("fp32", settings[0]), *(("autocast", setting) for setting in settings)]
+    rates = {}
+    for candidate in candidates + [("ray-docs", settings[0])] * options.ray_docs:
+        rates[candidate] = peer(*candidate, options.screen)[1]
+        print(
+            f"{' '.join(candidate)} (batch x workers), {options.screen} images: {rates[candidate]:.1f} images/s",
+            flush=True,
+        )
+    reference = list(np.load(work / "fp32.npz").values())
+    best = max(rates, key=lambda candidate: rates[candidate])
+
+    seconds, output = timed(
+        *("conceptray", "embed", "--dataset", images, "--store", work / "store"),
+        *("--backbones", *options.backbones, "--device", options.device),
+    )
+    tables = [Path(line) for line in output.splitlines()[1:]]
+    rate = steady_rate(tables[0])
+    print(f"conceptray, {options.count} images: {rate:.1f} images/s, {seconds:.1f} s in all")
+    if options.whole:
+        peer_seconds, rates[best] = peer(*best, options.count)
+        print(f"{' '.join(best)}, {options.count} images: {rates[best]:.1f} images/s, {peer_seconds:.1f} s in all")
+        print(f"Whole command: {peer_seconds / seconds:.2f}x the fastest peer")
+    print(f"Once started: {rate / rates[best]:.2f}x the fastest peer, {rate / rates[candidates[0]]:.2f}x the fp32 loop")
+
+    faithful = True
+    for name, table, expected in zip(options.backbones, tables, reference, strict=True):
+        rows = pd.read_parquet(table, columns=["id", "embedding", "numbers"]).sort_values("id")[: len(expected)]
+        cosines = (np.stack(rows.embedding) * expected).sum(1)
+        print(f"{name} in {rows.numbers.iloc[0]}: cosine to fp32 {cosines.mean():.5f}, least {cosines.min():.5f}")
+        faithful &= cosines.mean() >= 0.999 and cosines.min() >= 0.99 and ("cuda" in rows.numbers.iloc[0]) == gpu
+    return bool(faithful)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--images", type=Path, nargs="*", default=[], help="folders; default: drawn lesions")
+    parser.add_argument("--backbones", nargs="+", default=["ViT-B-32"], help="OpenAI backbones with one input size")
+    parser.add_argument("--device", choices=["cpu", "gpu"], default="cpu")
+    parser.add_argument("--count", type=int, default=10_000, help="images; more than 256")
+    parser.add_argument("--screen", type=int, default=320, help="images on which each peer setting is tried")
+    parser.add_argument("--autocast", nargs="*", help="the settings to try, each as BATCHxWORKERS")
+    parser.add_argument("--enlarge", action="store_true", help="make 6000x4000 photographs of the images")
+    parser.add_argument(
+        "--whole", action=argparse.BooleanOptionalAction, default=True, help="time the best peer on all"
+    )
+    parser.add_argument("--ray-docs", action=argparse.BooleanOptionalAction, default=True)
+    with tempfile.TemporaryDirectory() as folder:
+        sys.exit(0 if compare(parser.parse_args(), Path(folder)) else "The vectors lost fidelity, or missed the GPU.")

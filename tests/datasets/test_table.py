@@ -1,0 +1,140 @@
+import pandas as pd
+import pytest
+from support import noise_image
+
+from conceptray.datasets.labels import mark_positives
+from conceptray.datasets.load import load_dataset
+from conceptray.datasets.table import ColumnChoices
+from conceptray.errors import UserError
+
+CLEAN = "image,label,patient,concept_Veil\nimg/007.jpg,melanoma,01,yes\nimg/008.PNG,nevus,01,no\nimg/é 9.jpg,nevus,2,\n"
+
+
+@pytest.fixture
+def read(tmp_path):
+    for name in ("007.jpg", "008.PNG", "é 9.jpg"):
+        noise_image(tmp_path / "img" / name)
+
+    def load(content, name="cases.csv", positive=(), **choices):
+        if content is not None:
+            (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        dataset = load_dataset(str(tmp_path / name), "", ColumnChoices(**choices))
+        mark_positives(dataset, positive)
+        return dataset.rows
+
+    return load
+
+
+def meaning(rows):
+    return rows[["image", "positive", "patient", "failure", "concept:Veil"]].fillna(-1).to_numpy().tolist()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN.replace(",", ";"),
+        CLEAN.replace(",", "\t"),
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        "Our study, 2026\n\n" + CLEAN.replace("\n", "\n,,,\n"),
+        CLEAN.replace(",", " , ")
+        .replace("image", "File Name")
+        .replace("label", "DIAGNOSIS")
+        .replace("melanoma", "MEL"),
+        CLEAN.replace("img/", "C:\\Users\\ada\\study\\IMG\\"),
+        CLEAN.replace("img/", "").replace(".jpg", "").replace(".PNG", ""),
+        CLEAN.replace("img/00", "").replace(".jpg", "").replace(".PNG", "").replace("01,no", "1,FALSE"),
+        CLEAN.replace("nevus", "Non-melanoma").replace("melanoma,01,yes", "Melanoma in situ,01,1"),
+        CLEAN + CLEAN,
+    ],
+)
+def test_tables_as_people_save_them(read, text):
+    expected = meaning(read(CLEAN))
+    assert [row[1:] for row in expected] == [[True, "1", "", 1], [False, "1", "", 0], [False, "2", "", -1]]
+    assert meaning(read(text)) == expected
+
+
+@pytest.mark.parametrize("suffix", ["xlsx", "parquet"])
+def test_workbooks_and_parquet(read, tmp_path, suffix):
+    expected, table = meaning(read(CLEAN)), pd.read_csv(tmp_path / "cases.csv")
+    if suffix == "xlsx":
+        table.to_excel(tmp_path / "cases.xlsx", startrow=2, startcol=1, index=False)
+    else:
+        table.to_parquet(tmp_path / "cases.parquet")
+    assert meaning(read(None, f"cases.{suffix}")) == expected
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (CLEAN.replace("nevus,2", ",2"), "row 4 .* has no label"),
+        (CLEAN + "007,nevus,01,yes\n", "rows 2 and 5 give .* more than one label"),
+        (CLEAN.replace("melanoma", "1").replace("nevus", "0"), "Say which to detect with --positive"),
+        (CLEAN.replace("nevus,2", "melanoma?,2"), "could be positive or negative"),
+        (CLEAN.replace("nevus,2", "melanmoa,2"), "could be positive or negative"),
+        (CLEAN.replace("patient", "dx"), "several possible label columns"),
+        (CLEAN.replace("yes", "sort of"), "row 2 .* is no label for concept_Veil"),
+        (CLEAN.replace("patient", "split"), "row 2 .* needs a split"),
+        (CLEAN.replace("label", "verdict"), "no header row"),
+        (CLEAN.replace("melanoma", "melanoma, NOS"), "row 2 has more cells"),
+        (CLEAN.replace("melanoma", '"melanoma'), "never closed"),
+        (CLEAN.encode("cp1252"), "not UTF-8"),
+        (CLEAN.encode("utf-16"), "not UTF-8"),
+    ],
+)
+def test_ambiguity_gets_a_message(read, content, message):
+    with pytest.raises(UserError, match=message):
+        read(content)
+
+
+def test_named_columns_and_a_named_positive_class(read):
+    text = CLEAN.replace("label", "verdict").replace("melanoma", "1.0").replace("nevus", "-1")
+    assert list(read(text, positive=["1"], roles={"label": "Verdict"}).positive) == [True, False, False]
+
+
+def test_one_file_name_in_several_folders(read, tmp_path):
+    noise_image(tmp_path / "other" / "007.jpg")
+    assert read(CLEAN + "OTHER\\007,nevus,3,\n").id.iloc[-1] == "other/007.jpg"
+    with pytest.raises(UserError, match=r"row 2: '007.jpg' could be any of"):
+        read(CLEAN.replace("img/007", "007"))
+    assert read(CLEAN + "gone/008.PNG,nevus,3,\n").set_index("id").failure["gone/008.PNG"]
+
+
+def test_a_folder_for_each_split_and_class(tmp_path):
+    for name in (
+        "Train/Melanoma/a.JPG",
+        "Train/nevus/a.JPG",
+        "test/nevus/sub/b.png",
+        "Train/masks/a.png",
+        "Train/nevus/.c.png",
+    ):
+        noise_image(tmp_path / name)
+    rows = load_dataset(str(tmp_path), "").rows
+    assert list(zip(rows.split, rows.label, strict=True)) == [
+        ("train", "Melanoma"),
+        ("train", "nevus"),
+        ("test", "nevus"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "column", "value"),
+    [
+        ("HAM10000_metadata.csv", "dx", "mel"),
+        ("ISIC_2019_Training_GroundTruth.csv", "MEL", 1),
+        ("ISIC_2020_Training_GroundTruth_v2.csv", "target", 1),
+        ("isic-archive-export-a.csv", "diagnosis_3", "Melanoma, NOS"),
+        ("isic-archive-export-b.csv", "diagnosis_3", "Melanoma, NOS"),
+    ],
+)
+def test_public_tables_as_they_come(shared, tmp_path, name, column, value):
+    for path in (shared / "table-samples").iterdir():
+        if path.name[:9] == name[:9] and ("2019" in name or path.name == name):
+            (tmp_path / path.name).write_bytes(path.read_bytes())
+    table = pd.read_csv(tmp_path / name)
+    ids = table[next(title for title in ("image", "image_id", "image_name", "isic_id") if title in table)]
+    for number, id_ in enumerate(ids):
+        noise_image(tmp_path / f"part_{number % 2}" / f"{id_}.jpg")
+    dataset = load_dataset(str(tmp_path), "")
+    mark_positives(dataset, [])
+    assert set(dataset.rows.id[dataset.rows.positive]) == set(ids[table[column] == value])
+    assert len(dataset.rows) == len(table) and not dataset.rows.failure.any() and dataset.rows.lesion.any()

@@ -1,0 +1,102 @@
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from playwright.sync_api import sync_playwright
+from support import Job
+
+from conceptray.report.published import reproduction
+from conceptray.report.tables import to_latex
+
+MARKUP = "<img src=x onerror=alert(1)>"
+FORMULA = r"=1+1 $\bad{$ 50%_&"
+
+
+@pytest.fixture(scope="module")
+def hostile_run(lesions, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("hostile")
+    table = pd.read_csv(lesions)
+    names = [f"={MARKUP}{number}.jpg" for number in table.index]
+    for source, name in zip(table.image, names, strict=True):
+        shutil.copy(lesions.parent / source, folder / name)
+    (folder / names[0]).write_text("broken")
+    table = table.assign(image=names, label=table.label.replace("melanoma", MARKUP), subgroup_site=FORMULA).drop(
+        columns="mask"
+    )
+    table.rename(columns={"concept_Asymmetry": f"concept_{FORMULA}"}).to_csv(folder / "=cases.csv")
+    return Job(
+        folder,
+        "--dataset",
+        folder / "=cases.csv",
+        "--positive",
+        MARKUP,
+        "--methods",
+        "grounded",
+        "--train-sizes",
+        "all",
+    ).run()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (program := shutil.which("chromium") or shutil.which("google-chrome")):
+        assert not os.environ.get("CI"), "CI must have a browser"
+        pytest.skip("no Chromium on PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=["--disable-quic"])
+
+
+def opened(browser, run):
+    page, requests = browser.new_page(viewport={"width": 1100, "height": 800}), []
+    page.on("request", lambda request: requests.append(request.url))
+    page.goto(Path(run.output, "report.html").as_uri())
+    assert len([url for url in requests if not url.startswith("data:")]) == 1
+    assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
+    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+    return page
+
+
+def test_the_page_is_self_contained_and_leads_with_the_answer(browser, demo_run):
+    page = opened(browser, demo_run)
+    auc = demo_run.table("summary.csv").query("method == 'grounded' and largest_size").auc.item()
+    assert f"{auc:.3f}" in page.inner_text("#answer") and page.locator("#answer").bounding_box()["y"] < 300
+    assert page.locator("figure").count() == 5 and page.locator(".case img").count() >= 4
+    assert "Synthetic data" in page.inner_text("body") and "embeds some of your images" in page.inner_text("body")
+
+
+def test_hostile_text_stays_text_in_the_page(browser, hostile_run):
+    page = opened(browser, hostile_run)
+    assert MARKUP in page.inner_text("h1") and FORMULA in page.inner_text("body")
+    assert page.locator("[onerror]").count() == 0
+
+
+def test_hostile_text_stays_text_in_spreadsheets_and_latex(hostile_run):
+    for path in Path(hostile_run.output).rglob("*.csv"):
+        assert not pd.read_csv(path, dtype=str).stack().dropna().str.startswith(("=", "@")).any(), path
+    assert r"=1+1 \$\textbackslash{}bad\{\$ 50\%\_\&" in Path(hostile_run.output, "tables", "concepts.tex").read_text()
+    assert r"{[}x{]} \textless{}" in to_latex(pd.DataFrame({"a": ["[x] <"]}))
+
+
+def test_the_report_is_rebuilt_without_ray_or_torch_and_without_images(demo_run, tmp_path):
+    run = shutil.copytree(
+        demo_run.output, tmp_path / "run", ignore=shutil.ignore_patterns("report.html", "figures", "models")
+    )
+    code = "import sys, conceptray.cli; conceptray.cli.main(); assert not {'ray', 'torch'} & {*sys.modules}"
+    subprocess.run([sys.executable, "-c", code, "report", run, "--gallery", "false"], check=True)
+    assert "image/jpeg" not in (run / "report.html").read_text()
+    assert (run / "figures" / "efficiency.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_published_figures_match_the_papers_and_give_the_gap(shared):
+    paper = pd.read_csv(shared / "paper" / "published.csv").replace({"probe": "plain-probe"})
+    for layout, rows in paper.groupby("dataset"):
+        frozen = (rows.backbone == "MONET") | (layout == "ph2")
+        method = frozen.map({True: "frozen", False: "projection"}).mask(rows.strategy == "plain-probe", "plain-probe")
+        table = reproduction(
+            rows.assign(method=method, bacc=rows.bacc / 100 + 0.01, largest_size=True, split="test"), layout
+        )
+        assert list(table.gap[: len(rows)]) == pytest.approx([1] * len(rows))
