@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+import unicodedata
 from functools import lru_cache
 
 
@@ -18,4 +19,4 @@ def slug(text: str) -> str:
 @lru_cache(4096)
 def plain(text: str) -> str:
     """The form in which names are compared: letter case, punctuation and stray spaces do not count."""
-    return re.sub(r"[\W_]+", " ", text.casefold()).strip()
+    return re.sub(r"[\W_]+", " ", unicodedata.normalize("NFKC", text).casefold()).strip()

@@ -39,9 +39,9 @@ def fit_detectors(
     weights, intercepts = text_weights.copy(), np.zeros(labels.shape[1])
     left_out = np.full(labels.shape, np.nan)
     alike: dict[bytes, list[int]] = {}
-    for concept in np.flatnonzero(learnable(labels)):
+    for concept in np.flatnonzero(learnable(labels)).tolist():
         alike.setdefault(np.isnan(labels[:, concept]).tobytes(), []).append(concept)
-    for concepts in alike.values():
+    for concepts in map(np.array, alike.values()):
         rows = np.flatnonzero(~np.isnan(labels[:, concepts[0]]))
         y, text = labels[np.ix_(rows, concepts)], text_scores[np.ix_(rows, concepts)]
         ridge = _Ridge(reduced[rows])

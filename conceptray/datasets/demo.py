@@ -41,4 +41,4 @@ def _write_case(folder: str, number: int) -> dict[str, object]:
     # The noise keeps even a perfect reader of the concepts from a perfect score.
     label = "melanoma" if present.sum() + rng.normal(0, 0.4) > 1.6 else "nevus"
     concepts = {f"concept_{name}": int(value) for name, value in zip(CONCEPTS.values(), present, strict=True)}
-    return paths | {"label": label, "synthetic": "yes"} | concepts
+    return {**paths, "label": label, "synthetic": "yes", **concepts}

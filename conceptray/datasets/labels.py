@@ -1,6 +1,7 @@
 """Decides which classes count as positive."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from difflib import SequenceMatcher
 
@@ -48,6 +49,7 @@ def mark_positives(dataset: Dataset, positive: Sequence[str], external: bool = F
 
 def _class_key(label: str) -> str:
     """Signs are kept, since "ER+" and "ER-" or 1 and -1 are different classes."""
+    label = unicodedata.normalize("NFKC", label)
     label = re.sub(r"[.,]0+$", "", label) if re.fullmatch(r"-?\d+[.,]0+", label) else label
     return " ".join(label.casefold().replace("_", " ").split())
 
@@ -60,4 +62,6 @@ def _nearly_melanoma(label: str) -> bool:
     """A hedged or misspelt melanoma must not pass as either class."""
     if MELANOMA.search(plain(label)):
         return bool(DOUBTFUL.search(plain(label))) or "?" in label
-    return plain(label) == "malignant" or SequenceMatcher(None, plain(label), "melanoma").ratio() > 0.85
+    words = [word for word in plain(label).split() if not word.startswith(("non", "not"))]
+    alike = any("melanoma" in word or SequenceMatcher(None, word, "melanoma").ratio() > 0.85 for word in words)
+    return alike or plain(label) == "malignant"

@@ -24,9 +24,18 @@ ALIASES = {
     "patient": ("patient", "patient id", "subject", "subject id"),
     "mask": ("mask", "mask path", "mask file", "segmentation"),
 }
-SUBGROUPS = ("sex", "gender", "age", "age approx", "site", "localization", "skin type", "fitzpatrick skin type")
+SUBGROUPS: tuple[str, ...] = (
+    "sex",
+    "gender",
+    "age",
+    "age approx",
+    "site",
+    "localization",
+    "skin type",
+    "fitzpatrick skin type",
+)
 SUBGROUPS += ("anatom site general", "anatom site general challenge", "anatom site 1")
-BLANK = ("", "na", "n a", "nan", "null")
+BLANK = ("", "na", "n a", "nan", "null", "ref", "value", "div 0")  # The last are spreadsheets' errors.
 YES, NO = ("yes", "y", "true", "present", "x", "1", "1 0"), ("no", "n", "false", "absent", "0", "0 0")
 IS_MELANOMA = dict.fromkeys(YES, "melanoma") | dict.fromkeys(NO, "benign lesion")
 
@@ -203,7 +212,7 @@ def _splits(uri: str, cells: pd.Series) -> pd.Series:
 
 def _identifiers(cells: pd.Series) -> pd.Series:
     """Merging two spellings of an id can only make the splits safer."""
-    names = cells.str.casefold().str.replace(r"^0*(\d+)([.,]0+)?$", r"\1", regex=True)
+    names = cells.str.normalize("NFKC").str.casefold().str.replace(r"^0*(\d+)([.,]0+)?$", r"\1", regex=True)
     return names.mask(names.isin(("unknown", "none", "?", "-")), "")
 
 
@@ -220,7 +229,7 @@ def _prefixed(
 
 
 def _concept_labels(uri: str, cells: pd.Series) -> pd.Series:
-    words = cells.str.casefold().str.replace("/", " ")
+    words = cells.str.normalize("NFKC").str.casefold().str.replace("/", " ")
     numbers = pd.to_numeric(words.str.replace(",", "."), errors="coerce")
     values = numbers.fillna(words.map(dict.fromkeys(YES, 1.0) | dict.fromkeys(NO, 0.0))).astype(float)
     bad = ~values.between(0, 1) & ~words.isin((*BLANK, "?", "unknown"))
@@ -229,7 +238,7 @@ def _concept_labels(uri: str, cells: pd.Series) -> pd.Series:
 
 
 def _subgroup(cells: pd.Series) -> pd.Series:
-    words = cells.str.casefold()
+    words = cells.str.normalize("NFKC").str.casefold()
     words = words.mask(words.map(plain).isin((*BLANK, "unknown")), "")
     if plain(str(cells.name)).split()[0] != "age":
         return words

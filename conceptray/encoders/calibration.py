@@ -25,7 +25,7 @@ def picture(seed: int, size: int) -> Image.Image:
     """Lesions, masked lesions and clutter: the clutter widens the ranges for other kinds of image."""
     rng = np.random.default_rng(seed)
     side = 2 * size
-    image, mask = draw_lesion(Traits(*rng.random(4) ** 2, size=2 * rng.random()), seed, side, side)
+    image, mask = draw_lesion(Traits(*rng.random(4) ** 2, *2 * rng.random(1)), seed, side, side)
     if seed % 3 == 1:
         for radius in np.sort(side * 0.01 / rng.uniform(0.02, 1, 400))[::-1]:
             x, y = rng.uniform(0, side, 2)

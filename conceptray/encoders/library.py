@@ -136,7 +136,7 @@ def _tapped(visual: nn.Module) -> list[nn.Module]:
         for module in visual.modules()
         if isinstance(module, nn.ModuleList | nn.Sequential) and len({type(block) for block in module}) == 1
     ]
-    blocks = max(stacks, key=len, default=[])
+    blocks: list[nn.Module] = max(map(list, stacks), key=len, default=[])
     return [blocks[index] for index in tapped_blocks(len(blocks))] if blocks else []
 
 

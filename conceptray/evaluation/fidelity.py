@@ -5,7 +5,6 @@ import numpy as np
 from conceptray.evaluation.metrics import auc, metrics
 
 VALIDATED_AUC = 0.6  # Within a diagnosis.
-FEWEST_EXAMPLES = 5  # Of presence and of absence.
 
 
 def concept_aucs(present: np.ndarray, scores: np.ndarray, diagnosis: np.ndarray) -> tuple[float, float]:
@@ -15,6 +14,12 @@ def concept_aucs(present: np.ndarray, scores: np.ndarray, diagnosis: np.ndarray)
         if count := present[side].sum() * (~present[side]).sum():
             wins, pairs = wins + count * auc(present[side], scores[side]), pairs + count
     return auc(present, scores), wins / pairs if pairs else np.nan
+
+
+def is_validated(within: float, posing: float, present: float, absent: float) -> bool:
+    """`within` is a concept's AUC within a diagnosis, and `posing` that of the diagnosis score in its place."""
+    chance_error = np.sqrt((1 / present + 1 / absent) / 12)
+    return bool(within >= VALIDATED_AUC and within > max(posing, 0.5 + 1.96 * chance_error))
 
 
 def collapse(scores: np.ndarray) -> float:

@@ -90,7 +90,7 @@ def missing_chunks(images: pd.DataFrame, recipe: Recipe) -> list[list[Item]]:
     rows = np.flatnonzero(np.any([lacks for lacks, _ in lacking.values()], axis=0))
     fields = images.iloc[rows][list(Item._fields[:-1])]
     chunks: dict[int, list[Item]] = {}
-    for row, values in zip(rows, fields.itertuples(index=False, name=None), strict=True):
+    for row, values in zip(rows.tolist(), fields.itertuples(index=False, name=None), strict=True):
         tables = {name: keys[row] for name, (lacks, keys) in lacking.items() if lacks[row]}
         chunks.setdefault(row // CHUNK, []).append(Item._make((*values, tables)))
     return list(chunks.values())

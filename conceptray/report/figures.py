@@ -63,7 +63,11 @@ def roc_and_calibration(predictions: pd.DataFrame) -> Figure:
             counts = pd.crosstab(-series.probability.round(6), series.label).reindex(columns=[0, 1], fill_value=0)
             rates = np.vstack([[0, 0], (counts.cumsum() / counts.sum()).to_numpy()])
             roc.plot(*rates.T, **style, markevery=0.15)
-            calibration.plot(*reliability(series.label.to_numpy(), series.probability.to_numpy())[:2], **style)
+            if style["linestyle"] == "-":
+                bins = min(max(len(series) // 20, 2), 10)
+                calibration.plot(
+                    *reliability(series.label.to_numpy(), series.probability.to_numpy(), bins)[:2], **style
+                )
         name = shortened(str(dataset))
         roc.set(xlabel="1 − specificity", ylabel="Sensitivity", title=f"ROC on {name}")
         calibration.set(
@@ -106,6 +110,8 @@ def interventions(table: pd.DataFrame) -> Figure:
             means = own.groupby("corrected")[metric].mean()
             axes.plot(means, color=BLUE, marker="os^Dv<>px"[place % 9], markersize=4, label=shortened(str(backbone)))
         axes.set(xlabel="Concepts corrected in each case", ylabel=TITLES[metric])
+        low, high = axes.get_ylim()
+        axes.set_ylim(min(low, high - 0.15), high + 0.01)  # A narrow axis would make noise look like a trend.
         axes.xaxis.get_major_locator().set_params(integer=True)
     _legend(figure)
     return figure

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from conceptray.concepts.vocabulary import MEASURED
-from conceptray.evaluation.fidelity import FEWEST_EXAMPLES, VALIDATED_AUC, collapse, concept_aucs, intervention_curve
+from conceptray.evaluation.fidelity import collapse, concept_aucs, intervention_curve, is_validated
 from conceptray.methods.task import Outcome, Trial
 from conceptray.naming import plain
 from conceptray.results.diagnosis import trial_name
@@ -70,13 +70,16 @@ class Examiner:
 
     def table(self) -> pd.DataFrame:
         table = pd.DataFrame(self.rows, columns=COLUMNS)
-        # Over all seeds and folds, since one PH2 fold holds too few examples to judge by.
-        own = table.groupby(["dataset", "backbone", "method", "concept", "control"])
-        enough = own.present.transform("sum").combine(own.absent.transform("sum"), min) >= FEWEST_EXAMPLES * (
-            own.trial.transform("size") / len(self.study.folds)
-        )
-        passed = enough & (own.auc_within_diagnosis.transform("mean") >= VALIDATED_AUC) & ~table.control.astype(bool)
-        return table.assign(validated=passed)
+        # Judged over all seeds and folds, since one PH2 fold holds too few examples.
+        for _, rows in table.dropna(subset="auc").groupby(["dataset", "backbone", "method", "concept"]):
+            own, posing = (rows[rows.control_kind == SCORE_KINDS[array]] for array in ("concepts", "diagnosis"))
+            if len(own):
+                folds = 1 if own.dataset.iloc[0] != self.study.main.name else min(len(self.study.folds), len(own))
+                aucs = own.auc_within_diagnosis.mean(), posing.auc_within_diagnosis.mean()
+                table.loc[own.index, "validated"] = is_validated(
+                    *aucs, own.present.mean() * folds, own.absent.mean() * folds
+                )
+        return table
 
     def intervention_table(self) -> pd.DataFrame:
         return pd.DataFrame(self.interventions, columns=INTERVENTION_COLUMNS)

@@ -101,6 +101,10 @@ def info(uri: str) -> fs.FileInfo:
     return _with_filesystem(uri, lambda system, path: system.get_file_info(path))
 
 
+def exists(uri: str) -> bool:
+    return info(uri).type != fs.FileType.NotFound
+
+
 def is_file(uri: str) -> bool:
     return info(uri).type == fs.FileType.File
 

@@ -11,6 +11,18 @@ if TYPE_CHECKING:
     import pandas as pd
 
 FORMAT = 1
+TABLES = ("results", "summary", "comparisons", "subgroups", "concepts", "interventions", "splits", "failures")
+OWNED: tuple[str, ...] = (
+    "config.yaml",
+    "report.html",
+    "predictions.parquet",
+    "audit.json",
+    "gallery.json",
+    "models",
+    "figures",
+    "tables",
+)
+OWNED += tuple(f"{name}.csv" for name in TABLES)
 FORMULA_START = r"^(?=['=+\-@\t\r])"
 TEXT = ("trial", "dataset", "backbone", "id", "concept", "subgroup", "value", "other_backbone")
 
@@ -44,8 +56,10 @@ class Run:
     def claim(self, settings: dict[str, Any], data_key: str, overwrite: bool) -> None:
         """Refuse a folder that holds anything but this same run."""
         record = self.record()
-        if record is None and files.is_file(self.uri("results.csv")):
-            raise UserError(f"{self.root} holds results that are not a conceptray run. Choose another --output.")
+        if record is None and (foreign := [name for name in OWNED if files.exists(self.uri(name))]):
+            raise UserError(
+                f"{self.root} is not a run's folder, and has its own {foreign[0]}. Choose another --output."
+            )
         if record is not None:
             changed = [
                 f"--{name.replace('_', '-')}" for name in settings if record["settings"].get(name) != settings[name]
@@ -62,7 +76,7 @@ class Run:
                     "Choose another --output, or pass --overwrite to replace it."
                 )
             self.update(evaluated=False, report=None)
-            for name in ("models", "figures", "tables", "report.html", "results.csv", "predictions.parquet"):
+            for name in OWNED:
                 files.delete(self.uri(name))
         files.write_json(self.uri("run.json"), {"format": FORMAT, "settings": settings, "data": data_key})
 

@@ -6,7 +6,7 @@ from scipy.special import ndtr
 from sklearn.metrics import roc_auc_score
 
 from conceptray.evaluation.bootstrap import Bootstrap, holm, interval, paired_p
-from conceptray.evaluation.fidelity import collapse, concept_aucs, intervention_curve
+from conceptray.evaluation.fidelity import collapse, concept_aucs, intervention_curve, is_validated
 from conceptray.evaluation.metrics import auc, weighted_auc, youden_threshold
 
 CASES = st.lists(st.tuples(st.booleans(), st.integers(0, 5), st.integers(1, 3)), min_size=2, max_size=30)
@@ -60,6 +60,11 @@ def test_a_diagnosis_score_cannot_pose_as_a_concept_within_a_diagnosis():
         rng.random(4000) < 0.1 + 0.8 * diagnosis, diagnosis + rng.normal(0, 0.1, 4000), diagnosis
     )
     assert overall > 0.85 and within == pytest.approx(0.5, abs=0.03)
+
+
+def test_a_concept_is_validated_only_above_chance_and_above_the_diagnosis_score():
+    assert is_validated(0.7, 0.6, 50, 50)
+    assert not any(is_validated(*case) for case in [(0.7, 0.75, 50, 50), (0.7, 0.5, 3, 50), (0.58, 0.5, 900, 900)])
 
 
 def test_collapse_tells_one_number_from_many():

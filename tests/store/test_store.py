@@ -107,3 +107,9 @@ def test_text_stays_text_in_a_spreadsheet_and_comes_back_whole(tmp_path):
     (run := Run(str(tmp_path))).write_table("t.csv", pd.DataFrame({"id": texts, "value_": -1.5}))
     assert list(pd.read_csv(tmp_path / "t.csv").id[:4]) == ["'=1+1", "'+x", "'-x", "'@x"]
     assert list(run.read_table("t.csv").id) == texts and (run.read_table("t.csv").value_ == -1.5).all()
+
+
+def test_a_folder_with_the_users_own_files_is_not_claimed(tmp_path):
+    (tmp_path / "config.yaml").write_text("mine")
+    with pytest.raises(UserError, match="has its own config"):
+        Run(str(tmp_path)).claim({}, "key", overwrite=True)

@@ -1,0 +1,112 @@
+"""How time and memory grow with the number of images.
+
+`embedding` runs a tiny model with random weights on small images, so that all but the model's own time shows.
+`rows` fills a store with random vectors of ViT-B-32's size, and times the commands that follow embedding.
+"""
+
+import argparse
+import hashlib
+import io
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import psutil
+from PIL import Image
+
+from conceptray.encoders.backbones import OPENAI_WEIGHTS, resolve_backbone
+from conceptray.extraction.plan import CHUNK, FACTS, Recipe
+from conceptray.store.tables import Store
+
+
+def watch(title: str, *arguments: object, verbose: bool = False) -> None:
+    """Run a command, and print its time and the peak resident memory of the driver and of an embedding actor."""
+    started, peaks = time.perf_counter(), {"driver": 0, "actor": 0}
+    command = [sys.executable, "-m", "conceptray", *map(str, arguments)]
+    process = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=None if verbose else subprocess.DEVNULL)
+    while process.poll() is None:
+        with suppress(psutil.Error):
+            actors = [child for child in process.children(recursive=True) if "MapWorker" in child.name()]
+            for role, own in (("driver", process), *(("actor", actor) for actor in actors)):
+                peaks[role] = max(peaks[role], own.memory_info().rss)
+        time.sleep(0.25)
+    if process.returncode:
+        sys.exit(f"{' '.join(command)} failed")
+    memory = ", ".join(f"{role} {size / 1e9:.2f} GB" for role, size in peaks.items() if size)
+    print(f"{title}: {time.perf_counter() - started:.1f} s; {memory}", flush=True)
+
+
+def write_cases(folder: Path, count: int) -> pd.DataFrame:
+    Image.new("RGB", (32, 32), "brown").save(buffer := io.BytesIO(), "PNG")
+    cases = pd.DataFrame({"image": [f"{number // 1000}/{number}.png" for number in range(count)]})
+    keys = []
+    for number, name in enumerate(cases.image):
+        if number % 1000 == 0:
+            (folder / name).parent.mkdir(parents=True)
+        (folder / name).write_bytes(content := buffer.getvalue() + b"%d" % number)
+        keys.append(hashlib.md5(content).hexdigest())
+    cases = cases.assign(label=np.where(cases.index // 2 % 9, "nevus", "melanoma"), lesion=cases.index // 2)
+    cases.to_csv(folder / "cases.csv", index=False)
+    return cases.assign(key=keys)
+
+
+def embedding(work: Path, counts: list[int]) -> None:
+    import open_clip
+    import safetensors.torch
+
+    config = {"embed_dim": 512, "vision_cfg": {"image_size": 32, "layers": 4, "width": 64, "patch_size": 16}}
+    config["text_cfg"] = {"width": 16, "heads": 2, "layers": 1}
+    (model := work / "model").mkdir()
+    (model / "open_clip_config.json").write_text(json.dumps({"model_cfg": config}))
+    safetensors.torch.save_file(open_clip.CLIP(**config).state_dict(), model / OPENAI_WEIGHTS)
+    for count in counts:
+        write_cases(data := work / str(count), count)
+        watch(
+            f"embed {count:,}", "embed", "--dataset", data / "cases.csv", "--backbones", model, "--store", f"{data}-s"
+        )
+
+
+def rows(work: Path, count: int, fit: bool) -> None:
+    cases, rng = write_cases(work / "data", count), np.random.default_rng(0)
+    store = Store.open(str(work / "store"))
+    vectors = store.table(Recipe(store).embeddings(resolve_backbone("ViT-B-32")))
+    names = [{"id": id_, "key": key} for id_, key in zip(cases.image, cases.key, strict=True)]
+    pool = rng.normal(size=(4096, 6144)).astype(np.float16)
+    for start in range(0, count, CHUNK):
+        chunk = names[start : start + CHUNK]
+        signatures = rng.integers(-127, 127, (len(chunk), 256), np.int8)
+        facts = {"width": 32, "height": 32, "jpeg_step": 0.0}
+        store.table(FACTS).append([row | facts | {"signature": s} for row, s in zip(chunk, signatures, strict=True)])
+        columns = [
+            {"embedding": middle[:512].astype(np.float32), "penultimate": middle[:768], "middle": middle}
+            for middle in pool[rng.integers(0, len(pool), len(chunk))]
+        ]
+        vectors.append([row | own | {"numbers": "random"} for row, own in zip(chunk, columns, strict=True)])
+    where = "--dataset", work / "data" / "cases.csv", "--store", store.root
+    watch(f"audit {count:,}, hashing every file", "audit", *where)
+    watch(f"embed {count:,} again", "embed", *where)
+    if fit:
+        job = "--methods", "frozen", "probe", "grounded", "--train-sizes", 200, "all", "--output", work / "run"
+        watch(f"benchmark {count:,}", "benchmark", *where, *job, verbose=True)
+        watch(f"benchmark {count:,} again", "benchmark", *where, *job)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("case", choices=["embedding", "rows"])
+    parser.add_argument("counts", type=int, nargs="+")
+    parser.add_argument("--fit", action="store_true", help="for rows: also run a benchmark, and run it again")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["CONCEPTRAY_CACHE"] = f"{folder}/cache"
+        if options.case == "embedding":
+            embedding(Path(folder), options.counts)
+        else:
+            rows(Path(folder), options.counts[0], options.fit)
