@@ -11,12 +11,12 @@ from conceptray.config import Config
 from conceptray.errors import UserError
 
 DATA = ("dataset", "store", "columns")
-RAY = ("device", "cpus")
+RAY = ("device", "cpus", "gpus")
 COMMANDS = {
     "benchmark": ("Embed, sweep, fit and report.", [option.name for option in fields(Config)]),
     "embed": ("Fill the embedding store.", [*DATA, "backbones", "masks", "precision", "max_failed", *RAY]),
     "audit": ("Count images and look for leaks and shortcuts.", [*DATA, "splits", "positive", "external"]),
-    "train-segmenter": ("Fit a lesion segmenter on a dataset's masks.", [*DATA, "train_workers", "external", *RAY]),
+    "train-segmenter": ("Fit a lesion segmenter on a dataset's masks.", [*DATA, "train_workers", "external", "cpus"]),
     "explain": ("Diagnose new images with a finished run's model.", []),
     "report": ("Rebuild a run's report, with no Ray and no model.", ["gallery"]),
 }

@@ -8,7 +8,7 @@ from conceptray.errors import UserError, some
 Method = Literal["frozen", "projection", "probe", "grounded", "plain-probe"]
 COLUMN_ROLES = ("image", "label", "split", "lesion", "patient", "mask")
 # These say where and how the work runs, and change no result.
-OPERATIONAL = ("store", "output", "overwrite", "gallery", "device", "cpus", "train_workers", "max_failed")
+OPERATIONAL = ("store", "output", "overwrite", "gallery", "device", "cpus", "gpus", "train_workers", "max_failed")
 
 
 def option(default: Any, text: str) -> Any:
@@ -45,6 +45,7 @@ class Config:
     gallery: bool = option(True, "embed some of the dataset's images in the report")
     device: Literal["auto", "cpu", "gpu"] = option("auto", "auto embeds on GPUs if the cluster has or can grow them")
     cpus: int | None = option(None, "the cores for a local Ray; default: all")
+    gpus: int | None = option(None, "the GPUs to ask for, each with four cores; default: all that the cluster can have")
     train_workers: int = option(1, "the workers of each Ray Train run")
 
     def __post_init__(self) -> None:
@@ -55,7 +56,7 @@ class Config:
         _require(all(size == "all" or size >= 4 for size in self.train_sizes), "train_sizes", "4 or more, or all")
         _require(all(0 <= seed < 2**32 for seed in self.seeds), "seeds", "from 0 to 2^32 - 1")
         _require(0 <= self.max_failed <= 1, "max_failed", "a fraction from 0 to 1")
-        for name in ("epochs", "train_workers", "cpus"):
+        for name in ("epochs", "train_workers", "cpus", "gpus"):
             _require(getattr(self, name) is None or getattr(self, name) >= 1, name, "1 or more")
         known = all(role in COLUMN_ROLES and name for role, name in self.column_roles().items())
         _require(known, "columns", f"ROLE=NAME, with a role from {some(COLUMN_ROLES)}")

@@ -80,7 +80,7 @@ def open_cluster(config: Config, store: Store, rows: pd.DataFrame) -> Cluster:
     images = usable.image[usable.image.str[:5].drop_duplicates().index].tolist()
     models = [find_backbone(part).source for name in config.backbones for part in _parts(name)]
     needed = [*images, *usable.blackout[usable.blackout != ""].head(1), segmenter_in(config.masks)]
-    return Cluster(store, [*filter(None, needed), *filter(os.path.isabs, models)], config.cpus)
+    return Cluster(store, [*filter(None, needed), *filter(os.path.isabs, models)], config.cpus, config.gpus)
 
 
 def _parts(name: str) -> list[str]:

@@ -33,7 +33,7 @@ def listening(port):
 class Processes(ExitStack):
     def spawn(self, command, **options):
         process = subprocess.Popen(
-            [*map(str, command)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, **options
+            [*map(str, command)], **{"stdout": subprocess.DEVNULL} | options, stderr=subprocess.DEVNULL
         )
         self.callback(self.kill, process)
         return process
@@ -118,16 +118,15 @@ class RayCluster(Processes):
         self.env = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"} | (env or {})
         head = ["--head", f"--port={self.address.split(':')[1]}", f"--ray-client-server-port={free_port()}"]
         head += [f"--include-dashboard={dashboard}", f"--dashboard-port={port}", "--dashboard-host=127.0.0.1"]
-        self.head = self._node(*head, *head_options)
+        head += [f"--dashboard-agent-listen-port={free_port()}", "--min-worker-port=0", "--max-worker-port=0"]
+        head += ["--node-ip-address=127.0.0.1", "--object-store-memory=500000000"]
+        self.head = self.spawn([RAY, "start", "--block", *head, *head_options], env=self.env, cwd=ROOT)
+        wait_until(lambda: descendants(self.head, "RuntimeEnvAgent"), 90)
         if dashboard:
             wait_until(lambda: listening(port), 90)
 
-    def add_node(self, *options):
-        return self._node(f"--address={self.address}", *options)
-
-    def _node(self, *options):
-        ports = [f"--dashboard-agent-listen-port={free_port()}", "--min-worker-port=0", "--max-worker-port=0"]
-        local = ["--node-ip-address=127.0.0.1", "--object-store-memory=500000000", *ports]
-        node = self.spawn([RAY, "start", "--block", *local, *options], env=self.env, cwd=ROOT)
-        wait_until(lambda: descendants(node, "runtime_env/agent") or descendants(node, "RuntimeEnvAgent"), 90)
+    def add_node(self, cpus, gpus=0):
+        command = [sys.executable, ROOT / "tests" / "extra_node.py", self.address, cpus, gpus]
+        node = self.spawn(command, env=self.env, stdout=subprocess.PIPE)
+        assert b"registered\n" in node.stdout
         return node

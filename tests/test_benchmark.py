@@ -82,7 +82,7 @@ def test_a_run_is_not_overwritten_and_its_config_repeats_it(demo_run):
 def test_the_store_is_plain_parquet(demo_run):
     pattern = f"{demo_run.store}/embeddings/*/*.parquet"
     query = f"select count(distinct id), min(len(embedding)), min(len(middle)) from '{pattern}'"
-    assert duckdb.sql(query).fetchone() == (400, 512, 6144)
+    assert duckdb.sql(query).fetchall() == [(400, 512, 6144)]
     (folder,) = Path(demo_run.store, "embeddings").iterdir()
     assert "label" not in pd.read_parquet(folder)
 

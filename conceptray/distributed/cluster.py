@@ -7,12 +7,11 @@ import tempfile
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import conceptray
 from conceptray import terminal
+from conceptray.distributed.machines import NodeKind, alive, autoscaler_config, is_on_network_disk, node_kinds
 from conceptray.errors import UserError
 from conceptray.store import files
 from conceptray.store.tables import Store
@@ -32,24 +31,18 @@ LOOPBACK = {
     "RAY_GRAFANA_HOST": "DISABLED",
     "RAY_USAGE_STATS_REPORT_URL": "disabled",
 }
+CLOUDS = ("aws", "azure", "gcp")
 HEAD = "node:__internal_head__"
 NODE_PATIENCE = 1200  # Seconds to wait for the autoscaler to deliver a machine.
-
-
-@dataclass(frozen=True)
-class NodeKind:
-    cpus: int
-    gpus: int
-    count: int  # At most; the autoscaler may still have to start them.
-    rented: bool = False
 
 
 class Cluster(ExitStack):
     """A run that finds all its work done never starts Ray."""
 
-    def __init__(self, store: Store, locations: list[str], cpus: int | None = None):
+    def __init__(self, store: Store, locations: list[str], cpus: int | None = None, gpus: int | None = None):
         super().__init__()
         self.store, self.local_cpus, self.kinds = store, cpus, list[NodeKind]()
+        self.promised = [NodeKind(4, 1, gpus, rented=True)] if gpus else []
         self.local_paths = [uri for uri in (store.marker, *locations) if not files.is_s3(uri)]
 
     def connect(self) -> list[NodeKind]:
@@ -68,7 +61,12 @@ class Cluster(ExitStack):
                     with self._local_environment():
                         ray.init("local", num_cpus=self.local_cpus, include_dashboard=False, **options)
                 self.callback(ray.shutdown)
-            self.kinds = _node_kinds()
+            config = autoscaler_config()
+            self.kinds = [kind for kind in node_kinds(config) if not (self.promised and kind.gpus)] + self.promised
+            in_cloud = config.get("provider", {}).get("type") in CLOUDS and any(kind.rented for kind in self.kinds)
+            for path in self.local_paths if in_cloud else ():  # Before a machine is rented in vain.
+                if not is_on_network_disk(path):
+                    raise _unshared(path)
             if not any(kind.cpus for kind in self.kinds):
                 raise UserError("The Ray cluster has no CPUs for work and can't grow any. Add a node with CPUs.")
             self._check_local_paths()
@@ -77,7 +75,7 @@ class Cluster(ExitStack):
     def room_for_fits(self) -> tuple[dict[str, float], int]:
         """What one fit asks for, and how many fit at once. Fits stay off rented GPU machines, so that those can go."""
         kinds = self.connect()
-        head = next((node for node in _alive() if HEAD in node), {})
+        head = next((node for node in alive() if HEAD in node), {})
         if head.get("CPU") and any(kind.gpus and kind.rented for kind in kinds):
             return {"CPU": 1, HEAD: 0.001}, int(head["CPU"])
         self.wait_for({"CPU": 1})
@@ -87,7 +85,7 @@ class Cluster(ExitStack):
         """Ray would wait for ever for a machine that the cloud never delivers."""
         import ray
 
-        if not any(all(node.get(name, 0) >= need for name, need in resources.items()) for node in _alive()):
+        if not any(all(node.get(name, 0) >= need for name, need in resources.items()) for node in alive()):
             with terminal.stage("Waiting for the autoscaler to start a worker"):
                 group = ray.util.placement_group([resources])
                 delivered = group.wait(NODE_PATIENCE)
@@ -116,10 +114,7 @@ class Cluster(ExitStack):
                 paths.append(stack.enter_context(tempfile.NamedTemporaryFile(dir=self.store.root, prefix=".")).name)
             for unseen in ray.get([check.options(scheduling_strategy=place).remote(paths) for place in places]):
                 if unseen:
-                    raise UserError(
-                        f"Other nodes of the cluster can't see {unseen[0]}. Put the dataset, masks and --store on S3 "
-                        "(`aws s3 sync FOLDER s3://BUCKET/PREFIX`) or on a disk that all nodes mount."
-                    )
+                    raise _unshared(unseen[0])
 
     @contextmanager
     def _local_environment(self) -> Iterator[None]:
@@ -143,25 +138,11 @@ class Cluster(ExitStack):
             os.environ["HOME"] = real_home
 
 
-def _alive() -> list[dict[str, Any]]:
-    import ray
-
-    return [node["Resources"] for node in ray.nodes() if node["Alive"]]
-
-
-def _node_kinds() -> list[NodeKind]:
-    """What the autoscaler may start or, on a fixed cluster, what is there."""
-    from ray._private.state import state
-
-    config = state.get_cluster_config()
-    groups = [(group.resources, group.max_count) for group in config.node_group_configs] if config else []
-    if not (rented := any(resources.get("CPU") and count for resources, count in groups)):
-        groups = [(resources, 1) for resources in _alive()]
-    return [
-        NodeKind(int(resources.get("CPU", 0)), int(resources.get("GPU", 0)), count if count >= 0 else 1000, rented)
-        for resources, count in groups
-        if count
-    ]
+def _unshared(path: str) -> UserError:
+    return UserError(
+        f"Other nodes of the cluster can't see {path}. Put the dataset, masks and --store on S3 "
+        "(`aws s3 sync FOLDER s3://BUCKET/PREFIX`) or on a disk that all nodes mount."
+    )
 
 
 def silence(*loggers: str) -> None:

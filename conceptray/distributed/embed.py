@@ -10,7 +10,8 @@ from typing import Any
 import pandas as pd
 
 from conceptray import terminal
-from conceptray.distributed.cluster import Cluster, NodeKind, raising_user_errors, silence
+from conceptray.distributed.cluster import Cluster, raising_user_errors, silence
+from conceptray.distributed.machines import NodeKind
 from conceptray.errors import UserError
 from conceptray.extraction.plan import Item, Recipe, count, missing_chunks
 from conceptray.extraction.worker import Worker
@@ -30,7 +31,9 @@ def plan_pool(kinds: list[NodeKind], device: str) -> Pool:
     """Several actors share a GPU, so that all of its machine's cores decode for it."""
     with_gpus = [kind for kind in kinds if kind.gpus and kind.cpus and device != "cpu"]
     if device == "gpu" and not with_gpus:
-        raise UserError("--device gpu was asked for, and the cluster has no GPU and can't grow one.")
+        raise UserError(
+            "--device gpu was asked for, and the cluster has no GPU and can't grow one. On KubeRay, pass --gpus N."
+        )
     if with_gpus:
         cores = max(min(kind.cpus // kind.gpus for kind in with_gpus), 1)
         sharers = min(math.ceil(cores / ACTOR_CPUS), 4)
@@ -102,9 +105,12 @@ def _one_pass(
     silence("ray.data")
     context = ray.data.DataContext.get_current()
     context.enable_progress_bars = context.print_on_execution_start = False
+    # By default a pool grows only when tasks queue at its actors, and none do here.
+    context.autoscaling_config.actor_pool_util_upscaling_threshold = 0.75
     # Two chunks at a time keep an actor's cores busy while one of them is being written.
     strategy = ray.data.ActorPoolStrategy(
         min_size=1,
+        initial_size=min(pool.size, len(chunks)),
         max_size=min(pool.size, len(chunks)),
         max_tasks_in_flight_per_actor=2,
         max_concurrent_calls_per_actor=2,

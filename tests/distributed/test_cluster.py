@@ -11,10 +11,12 @@ from servers import RayCluster
 from support import ROOT, Job, conceptray, descendants, upload, wait_until
 
 from conceptray.datasets.demo import write_demo
-from conceptray.distributed.cluster import NodeKind
+from conceptray.distributed.cluster import Cluster
 from conceptray.distributed.embed import Pool, plan_pool
+from conceptray.distributed.machines import NodeKind, node_kinds
 from conceptray.errors import UserError
 from conceptray.store import files
+from conceptray.store.tables import Store
 
 SMALL = ("--train-sizes", "all", "--seeds", 0, "--epochs", 5)
 
@@ -38,6 +40,7 @@ def test_cluster_yaml_passes_rays_schema_and_is_closed_to_the_world():
         and ray.__version__.rpartition(".")[0] in config["docker"]["image"]
     )
     assert all(kind["node_config"]["SecurityGroupIds"] for kind in config["available_node_types"].values())
+    assert plan_pool(node_kinds(config), "auto") == Pool(4, 0.25, 32)
     workers = [kind for name, kind in config["available_node_types"].items() if name != config["head_node_type"]]
     assert all(kind["min_workers"] == 0 and kind["node_config"]["IamInstanceProfile"] for kind in workers)
 
@@ -47,7 +50,7 @@ def test_the_whole_job_on_s3_across_three_nodes_with_pretend_gpus(s3, tmp_path):
     upload(tmp_path / "data", f"{s3.uri}/data")
     with RayCluster("--num-cpus=0") as cluster:
         for _ in range(2):
-            cluster.add_node("--num-cpus=1", "--num-gpus=1")
+            cluster.add_node(cpus=1, gpus=1)
         job = Job(
             s3.uri, "--dataset", f"{s3.uri}/data", "--train-workers", 2, *SMALL, env={"RAY_ADDRESS": cluster.address}
         ).run()
@@ -61,15 +64,16 @@ def test_the_whole_job_on_s3_across_three_nodes_with_pretend_gpus(s3, tmp_path):
 
 
 def test_a_path_that_other_nodes_cannot_see_is_refused(tmp_path, monkeypatch):
-    from conceptray.distributed.cluster import Cluster
-    from conceptray.store.tables import Store
-
     with RayCluster("--num-cpus=0") as nodes:
-        nodes.add_node("--num-cpus=1")
+        nodes.add_node(cpus=1)
         monkeypatch.setenv("RAY_ADDRESS", nodes.address)
         # This file exists for the driver alone, like one on a disk that is not shared.
         private = f"/proc/self/task/{os.getpid()}"
         with Cluster(Store.open(str(tmp_path)), [private]) as cluster, pytest.raises(UserError, match="aws s3 sync"):
+            cluster.connect()
+        rented = yaml.safe_load((ROOT / "cluster.yaml").read_text())
+        monkeypatch.setattr("conceptray.distributed.cluster.autoscaler_config", lambda: rented)
+        with Cluster(Store.open(str(tmp_path)), []) as cluster, pytest.raises(UserError, match=r"can't see .*store"):
             cluster.connect()
 
 

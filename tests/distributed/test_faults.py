@@ -112,7 +112,7 @@ def test_ctrl_c(job, undisturbed):
 @drill
 def test_a_node_is_removed_late_in_embedding(job, undisturbed):
     with RayCluster("--num-cpus=1") as cluster:
-        node = cluster.add_node("--num-cpus=1")
+        node = cluster.add_node(cpus=1)
         job.env["RAY_ADDRESS"] = cluster.address
         stored(job.start(), "embeddings", 2)
         cluster.kill(node)

@@ -13,7 +13,7 @@ from conceptray.report.published import reproduction
 from conceptray.report.tables import to_latex
 
 MARKUP = "<img src=x onerror=alert(1)>"
-FORMULA = r"=1+1 $\bad{$ 50%_&"
+FORMULA = r"=1+1 $\bad{$ 50%&"
 
 
 @pytest.fixture(scope="module")
@@ -77,8 +77,8 @@ def test_hostile_text_stays_text_in_the_page(browser, hostile_run):
 def test_hostile_text_stays_text_in_spreadsheets_and_latex(hostile_run):
     for path in Path(hostile_run.output).rglob("*.csv"):
         assert not pd.read_csv(path, dtype=str).stack().dropna().str.startswith(("=", "@")).any(), path
-    assert r"=1+1 \$\textbackslash{}bad\{\$ 50\%\_\&" in Path(hostile_run.output, "tables", "concepts.tex").read_text()
-    assert r"{[}x{]} \textless{}" in to_latex(pd.DataFrame({"a": ["[x] <"]}))
+    assert r"=1+1 \$\textbackslash{}bad\{\$ 50\%\&" in Path(hostile_run.output, "tables", "concepts.tex").read_text()
+    assert r"{[}x{]}\_\textless{}" in to_latex(pd.DataFrame({"a": ["[x]_<"]}))
 
 
 def test_the_report_is_rebuilt_without_ray_or_torch_and_without_images(demo_run, tmp_path):

@@ -1,0 +1,56 @@
+"""The machines that a cluster has, or that its autoscaler can add."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import psutil
+import yaml
+
+NETWORK_FILESYSTEMS = ("nfs", "lustre", "cifs", "smb", "ceph", "gpfs", "beegfs", "fuse")
+
+
+@dataclass(frozen=True)
+class NodeKind:
+    cpus: int
+    gpus: int
+    count: int  # At most; the autoscaler may still have to start them.
+    rented: bool = False
+
+
+def alive() -> list[dict[str, Any]]:
+    import ray
+
+    return [node["Resources"] for node in ray.nodes() if node["Alive"]]
+
+
+def autoscaler_config() -> dict[str, Any]:
+    """Ray has no interface for this, so the file is found on the command line of this cluster's autoscaler."""
+    import ray
+
+    port = ray.get_runtime_context().gcs_address.rpartition(":")[2]
+    for process in psutil.process_iter(["cmdline"]):
+        options = dict(part.split("=", 1) for part in process.info["cmdline"] or () if "=" in part)
+        if options.get("--gcs-address", "").endswith(f":{port}") and "--autoscaling-config" in options:
+            path = Path(process.cwd(), os.path.expanduser(options["--autoscaling-config"]))
+            return yaml.safe_load(path.read_text())
+    return {}
+
+
+def node_kinds(config: dict[str, Any]) -> list[NodeKind]:
+    def kind(resources: dict[str, Any], count: int, rented: bool) -> NodeKind:
+        return NodeKind(int(resources.get("CPU", 0)), int(resources.get("GPU", 0)), count, rented)
+
+    kinds = []
+    for name, node in config.get("available_node_types", {}).items():
+        most = config.get("max_workers", 0)
+        head, count = name == config["head_node_type"], min(node.get("max_workers", most), most)
+        if head or count:
+            kinds.append(kind(node.get("resources", {}), 1 if head else count, not head))
+    return kinds if any(own.cpus for own in kinds) else [kind(resources, 1, False) for resources in alive()]
+
+
+def is_on_network_disk(path: str) -> bool:
+    mounts = [part for part in psutil.disk_partitions(all=True) if Path(path).resolve().is_relative_to(part.mountpoint)]
+    return bool(mounts) and max(mounts, key=lambda part: len(part.mountpoint)).fstype.startswith(NETWORK_FILESYSTEMS)
