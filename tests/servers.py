@@ -111,9 +111,9 @@ class Relay(ExitStack):
 class RayCluster(Processes):
     """`ray start --block` processes, since `ray stop` would end every Ray on the machine."""
 
-    def __init__(self, *head_options, dashboard=False, env=None):
+    def __init__(self, *head_options, dashboard=False, env=None, address=None):
         super().__init__()
-        self.address, port = f"127.0.0.1:{free_port()}", free_port()
+        self.address, port = address or f"127.0.0.1:{free_port()}", free_port()
         self.dashboard = f"http://127.0.0.1:{port}"
         self.env = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"} | (env or {})
         head = ["--head", f"--port={self.address.split(':')[1]}", f"--ray-client-server-port={free_port()}"]

@@ -31,9 +31,7 @@ def plan_pool(kinds: list[NodeKind], device: str) -> Pool:
     """Several actors share a GPU, so that all of its machine's cores decode for it."""
     with_gpus = [kind for kind in kinds if kind.gpus and kind.cpus and device != "cpu"]
     if device == "gpu" and not with_gpus:
-        raise UserError(
-            "--device gpu was asked for, and the cluster has no GPU and can't grow one. On KubeRay, pass --gpus N."
-        )
+        raise UserError("--device gpu: the cluster has no GPU and can't grow one. On KubeRay, pass --gpus N.")
     if with_gpus:
         cores = max(min(kind.cpus // kind.gpus for kind in with_gpus), 1)
         sharers = min(math.ceil(cores / ACTOR_CPUS), 4)

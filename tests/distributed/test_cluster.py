@@ -7,7 +7,7 @@ import jsonschema
 import pytest
 import ray
 import yaml
-from servers import RayCluster
+from servers import RayCluster, free_port
 from support import ROOT, Job, conceptray, descendants, upload, wait_until
 
 from conceptray.datasets.demo import write_demo
@@ -79,12 +79,13 @@ def test_a_path_that_other_nodes_cannot_see_is_refused(tmp_path, monkeypatch):
 
 @pytest.mark.drill
 def test_the_autoscaler_grows_from_zero_and_shrinks(tmp_path):
-    kinds = {"head": ({"CPU": 1}, 0), "gpu": ({"CPU": 1, "GPU": 1}, 2)}
+    kinds = {"ray.head.default": ({"CPU": 1}, 0), "gpu": ({"CPU": 1, "GPU": 1}, 2)}
     config = {
         "cluster_name": "fake",
         "max_workers": 2,
         "provider": {
             "type": "fake_multinode",
+            "gcs_address": (address := f"127.0.0.1:{free_port()}"),
             "use_node_id_as_ip": True,
             "disable_node_updaters": True,
             "disable_launch_config_check": True,
@@ -93,7 +94,7 @@ def test_the_autoscaler_grows_from_zero_and_shrinks(tmp_path):
             name: {"resources": resources, "node_config": {}, "min_workers": 0, "max_workers": most}
             for name, (resources, most) in kinds.items()
         },
-        "head_node_type": "head",
+        "head_node_type": "ray.head.default",
         "upscaling_speed": 1.0,
         "idle_timeout_minutes": 0.1,
         "auth": {},
@@ -104,11 +105,11 @@ def test_the_autoscaler_grows_from_zero_and_shrinks(tmp_path):
     config |= {f"{name}_commands": [] for name in commands} | {"cluster_synced_files": []}
     (path := tmp_path / "fake.yaml").write_text(yaml.safe_dump(config))
     env = {"RAY_FAKE_CLUSTER": "1", "RAY_enable_autoscaler_v2": "0", "AUTOSCALER_UPDATE_INTERVAL_S": "1"}
-    with RayCluster("--num-cpus=1", f"--autoscaling-config={path}", env=env) as cluster:
+    with RayCluster("--num-cpus=1", f"--autoscaling-config={path}", env=env, address=address) as cluster:
         workers = lambda: len(descendants(cluster.head, "raylet/raylet")) - 1  # noqa: E731
         assert workers() == 0
         job = Job(tmp_path, *SMALL, env={"RAY_ADDRESS": cluster.address}).start()
-        wait_until(lambda: workers() > 0 or job.process.poll() is not None)
+        wait_until(lambda: workers() > 0 or job.process.poll() is not None, 90)
         assert re.search(r"Waiting for the autoscaler.*done", job.finish().log)
         wait_until(lambda: workers() == 0, 200)
     assert len(job.stored_ids()) == 400
