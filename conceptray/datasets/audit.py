@@ -63,7 +63,8 @@ def audit(rows: pd.DataFrame, folds: list[Fold], linked: dict[str, np.ndarray]) 
         splits = {name: counts(part) for name, part in folds[0].parts().items()}
     else:
         splits = {"all": counts(used)}
-    leaked = leaks(groups)
+    certain = _uncontradicted(rows, linked["duplicate"])
+    leaked = leaks(components(len(rows), linked["lesion"], linked["patient"], certain))
     names = (rows.id if rows.dataset.nunique() == 1 else rows.dataset + ":" + rows.id).to_numpy()
     pairs = linked["duplicate"]
     disputed = pairs[
@@ -80,6 +81,7 @@ def audit(rows: pd.DataFrame, folds: list[Fold], linked: dict[str, np.ndarray]) 
         "classes": rows.label.iloc[used].value_counts().to_dict(),
         "has_lesion_or_patient_ids": bool((rows[["lesion", "patient"]].iloc[used] != "").any(axis=None)),
         "leaked_images": len(set().union(*leaked.values())),
+        "suspected_leaks": len(set().union(*leaks(groups).values()) - set().union(*leaked.values())),
         "leaked_by_split": {name: len(part) for name, part in leaked.items()},
         "leaked_by_cause": {
             kind: len(set().union(*leaks(components(len(rows), found)).values())) for kind, found in linked.items()
@@ -100,6 +102,11 @@ def warnings_of(found: dict[str, Any]) -> list[str]:
             f"The supplied splits leak: {found['leaked_images']:,} images ({where}) share a lesion, patient or picture "
             "with images used before them."
         )
+    if found["suspected_leaks"]:
+        messages.append(
+            f"The supplied splits probably leak {found['suspected_leaks']:,} image(s) whose picture matches an earlier "
+            "one although their lesion ids differ."
+        )
     if disputed := found["duplicates_with_two_labels"]:
         messages.append(f"{len(disputed):,} duplicate pairs have opposite labels, such as {' and '.join(disputed[0])}.")
     messages += [
@@ -108,6 +115,17 @@ def warnings_of(found: dict[str, Any]) -> list[str]:
         if value > SHORTCUT_AUC
     ]
     return messages
+
+
+def has_leaks(found: dict[str, Any]) -> bool:
+    return bool(found["leaked_images"] or found["suspected_leaks"])
+
+
+def _uncontradicted(rows: pd.DataFrame, pairs: np.ndarray) -> np.ndarray:
+    """Without the look-alikes that their own dataset records as two lesions."""
+    a, b = (rows.iloc[side].reset_index() for side in pairs.T)
+    recorded = (a.dataset == b.dataset) & (a.lesion != "") & (b.lesion != "")
+    return pairs[~(recorded & (a.lesion != b.lesion) & (a.image_key != b.image_key)).to_numpy()]
 
 
 def _pairs_sharing(values: pd.Series) -> np.ndarray:

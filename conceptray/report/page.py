@@ -10,7 +10,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from pyarrow import parquet
 
-from conceptray.datasets.audit import warnings_of
+from conceptray.datasets.audit import has_leaks, warnings_of
 from conceptray.report import figures, tables
 from conceptray.report.explanation import bars
 from conceptray.report.published import MEAN, reproduction
@@ -37,7 +37,7 @@ def write_report(run: Run, with_images: bool = True) -> None:
 
     shown = {
         "results": tables.results(largest),
-        "without_leaks": tables.columns(largest[: len(largest) if audit["leaked_images"] else 0], WITHOUT_LEAKS),
+        "without_leaks": tables.columns(largest[: len(largest) if has_leaks(audit) else 0], WITHOUT_LEAKS),
         "operating_points": tables.columns(largest, OPERATING),
         "comparisons": tables.comparisons(comparisons[~controls]),
         "controls": tables.comparisons(comparisons[controls]),

@@ -11,14 +11,14 @@ if TYPE_CHECKING:
 
 
 def print_run(run: Run) -> None:
-    from conceptray.datasets.audit import warnings_of
+    from conceptray.datasets.audit import has_leaks, warnings_of
     from conceptray.report import tables
 
     record, audit = run.record() or {}, files.read_json(run.uri("audit.json"))
     summary = run.read_table("summary.csv")
     largest = summary[summary.largest_size].sort_values("split", ascending=False, kind="stable")
     table = tables.results(largest).iloc[:, :5]
-    if audit["leaked_by_split"]["test"] + audit["leaked_by_split"]["external"]:
+    if has_leaks(audit):
         clean = tables.columns(
             largest, {"BACC % without leaks": "bacc_without_leaks", "AUC without leaks": "auc_without_leaks"}
         )
@@ -42,7 +42,7 @@ def print_audit(audit: dict[str, Any]) -> None:
     _print_table(table.columns, table.itertuples(index=False))
     print("\nClasses:", ", ".join(f"{name} {count:,}" for name, count in audit["classes"].items()))
     causes = ", ".join(f"{cause} {count:,}" for cause, count in audit["leaked_by_cause"].items())
-    print(f"Leaked images: {audit['leaked_images']:,} (by {causes})")
+    print(f"Leaked images: {audit['leaked_images']:,}, and {audit['suspected_leaks']:,} suspected (by {causes})")
     print(
         f"Duplicate pairs: {audit['duplicate_pairs']:,}",
         *(" = ".join(pair) for pair in audit["duplicates"][:10]),

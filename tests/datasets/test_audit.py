@@ -32,6 +32,8 @@ def test_a_renamed_resized_recoded_copy_is_found_and_kept_with_its_original(lesi
     assert ours["leaked_images"] == 0
     pd.concat([table.assign(split="train"), copies.assign(split="test")]).to_csv(data / "lesions.csv")
     assert audit("--dataset", data)["leaked_images"] == 10
+    pd.read_csv(data / "lesions.csv").assign(lesion=range(130)).to_csv(data / "lesions.csv")
+    assert audit("--dataset", data)["suspected_leaks"] == 10
     copies.to_csv(data / "copies.csv")
     assert audit("--dataset", lesions, "--external", data / "copies.csv")["leaked_by_split"]["external"] > 0
 
