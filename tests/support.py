@@ -2,6 +2,7 @@
 
 import io
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -41,6 +42,7 @@ class Job:
             text=True,
             env=self.env,
             start_new_session=True,
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # Background shells ignore Ctrl-C.
         )
         return self
 
