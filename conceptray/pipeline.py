@@ -57,10 +57,13 @@ def run_benchmark(config: Config) -> Run:
     else:
         bench = Workbench(config, study, recipe, vocabulary, backbones)
         with open_cluster(config, store, study.rows) as cluster:
-            try:
-                _compute(run, bench, cluster)
-            except DamagedTable:  # The damaged files are gone, so a second pass makes their rows again.
-                _compute(run, bench, cluster)
+            for tables_left in range(len(recipe.key_columns()), -1, -1):
+                try:
+                    _compute(run, bench, cluster)
+                    break
+                except DamagedTable:  # Its damaged files are gone, so the next pass makes their rows again.
+                    if not tables_left:
+                        raise
     if (run.record() or {}).get("report") is None or not files.is_file(run.uri("report.html")):
         from conceptray.report.page import write_report
 

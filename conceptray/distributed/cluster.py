@@ -61,6 +61,7 @@ class Cluster(ExitStack):
                     with self._local_environment():
                         ray.init("local", num_cpus=self.local_cpus, include_dashboard=False, **options)
                 self.callback(ray.shutdown)
+            self.callback(setattr, self, "kinds", [])
             config = autoscaler_config()
             self.kinds = [kind for kind in node_kinds(config) if not (self.promised and kind.gpus)] + self.promised
             in_cloud = config.get("provider", {}).get("type") in CLOUDS and any(kind.rented for kind in self.kinds)

@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 from conceptray import terminal
-from conceptray.distributed.cluster import Cluster, raising_user_errors, silence
+from conceptray.distributed.cluster import Cluster, silence
 from conceptray.distributed.machines import NodeKind
 from conceptray.errors import UserError
 from conceptray.extraction.plan import Item, Recipe, count, missing_chunks
@@ -52,10 +52,13 @@ class _Actor:
     def __call__(self, batch: dict[str, Any]) -> dict[str, list[Any]]:
         import ray
 
-        with self.lock:  # Built here, because Ray Data loses the message of an error in a constructor.
-            self.worker = self.worker or self.build()
         chunk = [Item(*fields) for fields in json.loads(batch["chunk"][0])]
-        self.worker(chunk, isolate=bool(batch["isolate"][0]))
+        try:  # A message for the user travels as data, because Ray Data would bury it in errors of its own.
+            with self.lock:
+                self.worker = self.worker or self.build()
+            self.worker(chunk, isolate=bool(batch["isolate"][0]))
+        except UserError as error:
+            return {"error": [str(error)]}
         numbers = ", ".join(sorted({encoder.numbers for encoder in self.worker.encoders.values()}))
         return {"images": [len(chunk)], "node": [ray.get_runtime_context().get_node_id()], "numbers": [numbers]}
 
@@ -75,8 +78,7 @@ def fill_store(cluster: Cluster, images: pd.DataFrame, recipe: Recipe, device: s
     with terminal.stage(f"Embedding {total:,} of {len(images):,} images", total) as advance:
         while chunks:
             try:
-                with raising_user_errors():
-                    _one_pass(chunks, recipe, pool, suspects, finished, advance)
+                _one_pass(chunks, recipe, pool, suspects, finished, advance)
                 break
             except RayError:
                 left = missing_chunks(images, recipe)
@@ -125,5 +127,7 @@ def _one_pass(
         max_restarts=0,  # Ray would retry for ever a file that kills its worker.
     )
     for row in done.iter_rows():
+        if "error" in row:
+            raise UserError(row["error"])
         finished.append(row)
         advance(row["images"])

@@ -18,6 +18,7 @@ from conceptray.encoders.library import load_library_model
 from conceptray.encoders.pooling import TowerOutput
 from conceptray.encoders.resnet import ResNet
 from conceptray.encoders.vit import VisionTransformer
+from conceptray.errors import UserError
 from conceptray.images.transform import centre_square
 from conceptray.store import files
 
@@ -66,7 +67,7 @@ class ImageEncoder:
                     "middle": output.middle.half().cpu().numpy(),
                 }
             if not all(np.isfinite(values).all() for values in columns.values()):
-                raise FloatingPointError(f"The model overflowed in {self.numbers}. Use --precision fp32.")
+                raise UserError(f"The model overflowed in {self.numbers}. Use --precision fp32.")
             rows += [{name: values[row] for name, values in columns.items()} for row in range(len(images))]
         return rows
 
