@@ -192,6 +192,10 @@ class Workbench:
                 arrays["reduced"], directions, labels, text_scores, text / spread[: len(names)]
             )
             arrays["concepts"] = np.where(np.isnan(left_out), detectors(scaler, features), left_out)
+            # The head also sees each case with its labels filled in, so that it weighs a user's corrections rightly.
+            known = ~np.isnan(labels) & [source == "labelled" for source in self.concept_sources.values()]
+            if known[fold.train].any():
+                arrays["corrected"] = np.where(known, labels, arrays["concepts"])
             arrays["random_concepts"] = sigmoid(random_scores.astype(float))
             arrays["prior"] = np.array([self.vocabulary.prior(concept) for concept in names])
             fitted |= {"detector_weights": detectors.weights, "detector_intercepts": detectors.intercepts}

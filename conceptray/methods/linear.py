@@ -25,15 +25,26 @@ class Linear:
         return x @ self.weights + self.intercept
 
 
-def fit_balanced(x: np.ndarray, labels: Labels, penalties: Sequence[float], prior: np.ndarray | None = None) -> Linear:
-    """Class-balanced logistic regression, shrunk towards `prior`. Held-out rows choose how far."""
+def fit_balanced(
+    x: np.ndarray,
+    labels: Labels,
+    penalties: Sequence[float],
+    prior: np.ndarray | None = None,
+    twins: np.ndarray | None = None,
+) -> Linear:
+    """Class-balanced logistic regression, shrunk towards `prior`. Held-out rows choose how far.
+
+    `twins` is a second version of each row of `x`, which is trained on but never scored.
+    """
     prior = np.zeros(x.shape[1]) if prior is None else prior
 
     def path(rows: np.ndarray) -> np.ndarray:
         inputs, y, found = x[rows], labels.positive[rows], list[np.ndarray]()
+        if twins is not None:
+            inputs, y = np.concatenate([inputs, twins[rows]]), np.tile(y, 2)
         offset = inputs @ prior
         # With fewer rows than features, the solution lies in the rows' span, which is cheaper to search.
-        span = np.linalg.qr(inputs.T)[0] if len(rows) < x.shape[1] else None
+        span = np.linalg.qr(inputs.T)[0] if len(inputs) < x.shape[1] else None
         inputs = inputs if span is None else inputs @ span
         for penalty in penalties:
             found.append(fit_logistic(inputs, y, balanced(y), penalty, offset, found[-1] if found else None))

@@ -115,21 +115,25 @@ def _by_prompts(trial: Trial, inputs: Inputs, labels: Labels, training: dict[str
 
 
 def _grounded(trial: Trial, inputs: Inputs, labels: Labels) -> Outcome:
-    def head(scores: np.ndarray, prior: np.ndarray | None) -> tuple[Decision, np.ndarray, np.ndarray, float]:
+    def head(
+        scores: np.ndarray, prior: np.ndarray | None = None, corrected: np.ndarray | None = None
+    ) -> tuple[Decision, np.ndarray, np.ndarray, float]:
         unlabelled = scores[inputs.labels.train]  # Their diagnoses are not used.
         typical, spread = unlabelled.mean(0), unlabelled.std(0).clip(1e-3)
         x = (scores - typical) / spread
         if prior is not None:
             prior = prior * PRIOR_SPREAD / max((x[inputs.labels.train] @ prior).std(), 1e-9)
-        model = fit_balanced(x, labels, HEAD_PENALTIES, prior)
+        model = fit_balanced(
+            x, labels, HEAD_PENALTIES, prior, None if corrected is None else (corrected - typical) / spread
+        )
         return _linear_decision(model, x, inputs, labels), model.weights / spread, typical, model.intercept
 
     concepts = inputs.arrays["concepts"]
-    decision, weights, typical, base = head(concepts, inputs.arrays["prior"])
+    decision, weights, typical, base = head(concepts, inputs.arrays["prior"], inputs.arrays.get("corrected"))
     outcome = Outcome({"grounded": decision})
     if trial.full:
         randomised = np.split(inputs.arrays["random_concepts"], CONTROL_DRAWS, axis=1)
-        outcome.controls = [head(scores, None)[0] for scores in randomised]
+        outcome.controls = [head(scores)[0] for scores in randomised]
         outcome.arrays = {
             "concepts": concepts[inputs.examined],
             "random_concepts": randomised[0][inputs.examined],

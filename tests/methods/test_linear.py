@@ -47,3 +47,9 @@ def test_calibration_recovers_a_slope_and_never_reverses_ranks():
     truth = rng.random(20_000) < 1 / (1 + np.exp(1 - 2 * scores))
     assert platt(scores, truth) == pytest.approx((2, -1), abs=0.1)
     assert platt(-scores, truth)[0] > 0
+
+
+def test_twins_are_trained_on():
+    x = np.random.default_rng(0).normal(size=(60, 2))
+    labels = labels_of(x[:, 0] > 0, 40)
+    assert fit_balanced(x, labels, [1], twins=x[:, ::-1]).weights[1] > 0.5 > fit_balanced(x, labels, [1]).weights[1]
