@@ -5,8 +5,6 @@ import sys
 import time
 from pathlib import Path
 
-from pyarrow import parquet
-
 from conceptray.datasets.manifest import is_image
 
 
@@ -29,9 +27,3 @@ def lay_out(sources: list[Path], count: int, folder: Path) -> None:
     for number in range(count):
         source = sources[number % len(sources)]
         (folder / f"{number:07}{source.suffix}").write_bytes(source.read_bytes() + b"%d" % number)
-
-
-def steady_rate(table: Path) -> float:
-    """Images a second once started: from the first file's arrival in the store to the last one's."""
-    arrivals = sorted((path.stat().st_mtime, parquet.read_metadata(path).num_rows) for path in table.glob("*.parquet"))
-    return sum(rows for _, rows in arrivals[1:]) / (arrivals[-1][0] - arrivals[0][0])

@@ -13,8 +13,10 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from benchmarks.common import images_in, lay_out, steady_rate, timed
+from benchmarks.common import images_in, lay_out, timed
 from conceptray.images.drawing import Traits, draw_lesion
+
+HANDFUL = 4
 
 
 def sources(options: argparse.Namespace, work: Path) -> list[Path]:
@@ -57,12 +59,13 @@ def compare(options: argparse.Namespace, work: Path) -> bool:
     reference = list(np.load(work / "fp32.npz").values())
     best = max(rates, key=lambda candidate: rates[candidate])
 
-    seconds, output = timed(
-        *("conceptray", "embed", "--dataset", images, "--store", work / "store"),
-        *("--backbones", *options.backbones, "--device", options.device),
-    )
+    # The command's time on a handful of images is its start-up.
+    lay_out(images_in(images), HANDFUL, work / "handful")
+    command = "conceptray", "embed", "--backbones", *options.backbones, "--device", options.device
+    start_up, _ = timed(*command, "--dataset", work / "handful", "--store", work / "handful-store")
+    seconds, output = timed(*command, "--dataset", images, "--store", work / "store")
     tables = [Path(line) for line in output.splitlines()[1:]]
-    rate = steady_rate(tables[0])
+    rate = (options.count - HANDFUL) / (seconds - start_up)
     print(f"conceptray, {options.count} images: {rate:.1f} images/s, {seconds:.1f} s in all")
     if options.whole:
         peer_seconds, rates[best] = peer(*best, options.count)
@@ -84,7 +87,7 @@ if __name__ == "__main__":
     parser.add_argument("--images", type=Path, nargs="*", default=[], help="folders; default: drawn lesions")
     parser.add_argument("--backbones", nargs="+", default=["ViT-B-32"], help="OpenAI backbones with one input size")
     parser.add_argument("--device", choices=["cpu", "gpu"], default="cpu")
-    parser.add_argument("--count", type=int, default=10_000, help="images; more than 256")
+    parser.add_argument("--count", type=int, default=10_000, help="the number of images")
     parser.add_argument("--screen", type=int, default=320, help="images on which each peer setting is tried")
     parser.add_argument("--autocast", nargs="*", help="the settings to try, each as BATCHxWORKERS")
     parser.add_argument("--enlarge", action="store_true", help="make 6000x4000 photographs of the images")

@@ -23,7 +23,6 @@ class Models:
         ]
         self.models, self.transform = [model.eval() for model, _ in pairs], pairs[0][1]
         self.device, self.autocast = device, autocast
-        torch.backends.cudnn.allow_tf32 = autocast
 
     @torch.no_grad()
     def encode(self, pixels: torch.Tensor) -> Batch:
@@ -90,6 +89,7 @@ if __name__ == "__main__":
     parser.add_argument("--batch", type=int, default=32)
     parser.add_argument("--workers", type=int, default=0)
     options = parser.parse_args()
+    torch.backends.cudnn.allow_tf32 = options.peer != "fp32"  # That peer is also the reference for fidelity.
     batches = (ray_docs if options.peer == "ray-docs" else loop)(images_in(options.folder)[: options.count], options)
     first, started = next(batches), time.perf_counter()
     rest, ended = [], started

@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.common import images_in, lay_out, steady_rate, timed
+from benchmarks.common import images_in, lay_out, timed
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from servers import Relay, S3Server
@@ -23,12 +23,11 @@ def compare(sources: list[Path], count: int, work: Path) -> None:
         for path in (work / "images").iterdir():
             server.client.put_object(Bucket=bucket, Key=f"images/{path.name}", Body=path.read_bytes())
         os.environ["AWS_ENDPOINT_URL"], relay.delay = f"http://127.0.0.1:{relay.port}", 0.02
-        (local, output), (remote, _) = (
+        (local, _), (remote, _) = (
             timed("conceptray", "embed", "--dataset", f"{root}/images", "--store", f"{root}/store")
             for root in (work, f"s3://{bucket}")
         )
-    rate = steady_rate(Path(output.splitlines()[1]))
-    print(f"{count} images: folder {local:.1f} s ({rate:.0f} a second once started), S3 {remote:.1f} s")
+    print(f"{count} images: folder {local:.1f} s, S3 {remote:.1f} s")
     print(f"S3 keeps {local / remote:.0%} of the speed, with the server and the relay on the same cores")
 
 

@@ -1,8 +1,6 @@
 """The order of a benchmark's stages, and the skipping of what is done."""
 
 import platform
-from collections import defaultdict
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from importlib.metadata import version
@@ -17,15 +15,11 @@ from conceptray.config import Config
 from conceptray.datasets.audit import warnings_of
 from conceptray.distributed.cluster import Cluster
 from conceptray.distributed.embed import fill_store
-from conceptray.distributed.sweep import run_sweep
-from conceptray.distributed.train import train_projection
-from conceptray.methods.task import Outcome, Trial
-from conceptray.methods.trial import Inputs
+from conceptray.fitting import fit_trials
 from conceptray.naming import digest, slug
 from conceptray.resources import default_output, make_recipe, open_cluster, open_store, pinned, resolve_backbones
 from conceptray.results.write import write_results
 from conceptray.store import files
-from conceptray.store.outcomes import read_outcome
 from conceptray.store.run import Run
 from conceptray.store.tables import DamagedTable
 from conceptray.study import open_study
@@ -86,62 +80,14 @@ def _compute(run: Run, bench: Workbench, cluster: Cluster) -> None:
     for message in warnings_of(study.findings):
         terminal.warn(message)
 
-    outcomes = _stored({trial: bench.outcome_uri(trial) for trial in trials})
-    missing = {trial: bench.outcome_uri(trial) for trial in trials if trial not in outcomes}
-    inputs = _prepare(bench, trials, list(missing))
-    if missing:
-        run_sweep(cluster, missing, inputs)
-        outcomes |= _stored(missing)
-    selected = select_rates({trial: outcomes[trial] for trial in trials})
-    first = config.seeds[0], study.folds[0].number
-    kept = [
-        t
-        for t in trials
-        if t in selected and t.full and (t.seed, t.fold) == first and t.method in ("projection", "grounded")
-    ]
-    finals = {trial: bench.outcome_uri(trial, final=True) for trial in kept if trial.method == "projection"}
-    refitted = finals.keys() - _stored(finals).keys()
-    for trial, uri in finals.items():
-        if trial in refitted:
-            with terminal.stage(f"Training the selected {trial.backbone} projection"):
-                shared = inputs[trial.backbone, trial.fold]
-                train_projection(cluster, trial, shared, uri, digest(uri, run.root), config.train_workers)
-    outcomes |= _stored(finals)
+    outcomes, selected, kept, fitted = fit_trials(bench, cluster, trials, run.root)
     cluster.close()
-    terminal.note(f"Embedded {embedded:,} images and fitted {len(missing) + len(refitted):,} trials.")
+    terminal.note(f"Embedded {embedded:,} images and fitted {fitted:,} trials.")
 
     with terminal.stage("Evaluating"):
-        entries = write_results(run, bench, {trial: outcomes[trial] for trial in trials}, selected, kept)
+        entries = write_results(run, bench, outcomes, selected, kept)
     notes = list(dict.fromkeys(study.notes + notes))
     run.update(**entries, **_provenance(bench), notes=notes, gallery=config.gallery, evaluated=True, report=None)
-
-
-def select_rates(outcomes: dict[Trial, Outcome]) -> set[Trial]:
-    """Among trials that differ only in their rate, the one with the best validation AUC; the first on a tie."""
-    rivals = defaultdict(list)
-    for trial in outcomes:
-        rivals[replace(trial, learning_rate=None)].append(trial)
-    return {max(group, key=lambda trial: outcomes[trial].validation_auc) for group in rivals.values()}
-
-
-def _stored(uris: dict[Trial, str]) -> dict[Trial, Outcome]:
-    with ThreadPoolExecutor(16) as pool:
-        found = zip(uris, pool.map(read_outcome, uris.values()), strict=True)
-        return {trial: outcome for trial, outcome in found if outcome}
-
-
-def _prepare(bench: Workbench, trials: list[Trial], missing: list[Trial]) -> dict[tuple[str, int], Inputs]:
-    """The arrays for the missing trials, and for the first fold's models, which are saved."""
-    inputs: dict[tuple[str, int], Inputs] = {}
-    with terminal.stage("Preparing features and concept detectors", len(bench.backbones)) as advance:
-        for name in bench.backbones:
-            own = [trial for trial in missing if trial.backbone == name]
-            saved = {trial.method for trial in trials if trial.backbone == name} & {"projection", "grounded"}
-            numbers = {bench.study.folds[0].number, *(trial.fold for trial in own)}
-            if methods := saved | {trial.method for trial in own}:
-                inputs |= bench.inputs(name, [fold for fold in bench.study.folds if fold.number in numbers], methods)
-            advance(1)
-    return inputs
 
 
 def _provenance(bench: Workbench) -> dict[str, Any]:

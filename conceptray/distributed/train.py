@@ -1,5 +1,6 @@
 """Ray Train: the selected projection fits and the segmenter, with checkpoints, on any number of workers."""
 
+import importlib
 import math
 import tempfile
 from collections.abc import Callable
@@ -18,6 +19,13 @@ if TYPE_CHECKING:
 
 STEPS_BETWEEN_CHECKPOINTS = 5000
 STATE = "state.safetensors"
+
+
+def load_libraries(cluster: Cluster) -> None:
+    """Needed before Train and Tune run in two threads: they import each other, which two threads can't do at once."""
+    cluster.room_for_fits()
+    for name in ("ray.tune", "ray.train.torch"):
+        importlib.import_module(name)
 
 
 def train_projection(cluster: Cluster, trial: Trial, inputs: Inputs, uri: str, name: str, workers: int) -> None:

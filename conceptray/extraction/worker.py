@@ -1,7 +1,6 @@
 """Reads each image of a chunk once, and writes every row that the store lacks for it."""
 
 import json
-import threading
 from collections import defaultdict
 from collections.abc import Hashable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -40,7 +39,7 @@ class Worker:
             self.encoders = {recipe.embeddings(b): ImageEncoder(b, recipe.precision, device) for b in recipe.backbones}
             self.segmenter = load_segmenter(recipe.segmenter) if recipe.segmenter else None
         self.batch = max([16, *(encoder.batch for encoder in self.encoders.values())])
-        self.cores = threading.Semaphore(threads)
+        self.cores = ThreadPoolExecutor(threads)
         self.batches, self.readers = ThreadPoolExecutor(2 * threads), ThreadPoolExecutor(32)
 
     def __call__(self, chunk: list[Item], isolate: bool = False) -> None:
@@ -58,27 +57,29 @@ class Worker:
         contents = {uri: self.readers.submit(_read, uri, self.canary if isolate else None) for uri in uris if uri}
         for content in contents.values():
             content.exception()  # Wait here, so that no core is held while the bytes arrive.
+        return self.cores.submit(self._compute, batch, contents).result()
+
+    def _compute(self, batch: list[Item], contents: Contents) -> list[Row]:
         rows: list[Row] = []
         inputs = defaultdict(list)
-        with self.cores:
-            for item in batch:
-                try:
-                    decoded = decode_image(contents[item.image].result(), self.recipe.precision == "fp32")
-                    prepared = self._prepare(item, decoded, contents)
-                except BadImage as error:
-                    rows.append((FAILURES, {"id": item.id, "key": item.key, "reason": str(error)}))
-                    continue
-                for name, key in item.wanted.items():
-                    identity = {"id": item.id, "key": key}
-                    if name in prepared:
-                        inputs[name].append((identity, prepared[name]))
-                    else:
-                        values = _facts(decoded) if name == FACTS else self._measure(item, decoded, contents)
-                        rows.append((name, identity | values))
-            for name, pairs in inputs.items():
-                encoder = self.encoders[name]
-                for (identity, _), vectors in zip(pairs, encoder.embed([pixels for _, pixels in pairs]), strict=True):
-                    rows.append((name, identity | vectors | {"numbers": encoder.numbers}))
+        for item in batch:
+            try:
+                decoded = decode_image(contents[item.image].result(), self.recipe.precision == "fp32")
+                prepared = self._prepare(item, decoded, contents)
+            except BadImage as error:
+                rows.append((FAILURES, {"id": item.id, "key": item.key, "reason": str(error)}))
+                continue
+            for name, key in item.wanted.items():
+                identity = {"id": item.id, "key": key}
+                if name in prepared:
+                    inputs[name].append((identity, prepared[name]))
+                else:
+                    values = _facts(decoded) if name == FACTS else self._measure(item, decoded, contents)
+                    rows.append((name, identity | values))
+        for name, pairs in inputs.items():
+            encoder = self.encoders[name]
+            for (identity, _), vectors in zip(pairs, encoder.embed([pixels for _, pixels in pairs]), strict=True):
+                rows.append((name, identity | vectors | {"numbers": encoder.numbers}))
         return rows
 
     def _prepare(self, item: Item, decoded: Decoded, contents: Contents) -> dict[str, Any]:

@@ -1,0 +1,101 @@
+"""Gets every trial's outcome: from the store, from Ray Tune, or from Ray Train."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+from typing import NamedTuple
+
+from conceptray import terminal
+from conceptray.distributed.cluster import Cluster
+from conceptray.distributed.sweep import run_sweep
+from conceptray.distributed.train import load_libraries, train_projection
+from conceptray.methods.task import Outcome, Trial
+from conceptray.methods.trial import Inputs
+from conceptray.naming import digest
+from conceptray.store.outcomes import read_outcome
+from conceptray.workbench import Workbench
+
+
+class Fits(NamedTuple):
+    outcomes: dict[Trial, Outcome]
+    selected: set[Trial]
+    kept: list[Trial]  # Their models are saved.
+    fitted: int  # How many were not in the store.
+
+
+def fit_trials(bench: Workbench, cluster: Cluster, trials: list[Trial], run_root: str) -> Fits:
+    config, first = bench.config, (bench.config.seeds[0], bench.study.folds[0].number)
+    keepable = [t for t in trials if t.full and (t.seed, t.fold) == first and t.method in ("projection", "grounded")]
+    finals = {trial: bench.outcome_uri(trial, final=True) for trial in keepable if trial.method == "projection"}
+    trained = _stored(finals)
+    # With one rate there is nothing to select, so Ray Train need not wait for Tune, nor Tune repeat its fit.
+    certain = list(finals) if len(config.learning_rates) == 1 else []
+    swept = {trial: bench.outcome_uri(trial) for trial in trials if trial not in certain}
+    outcomes = _stored(swept)
+    missing = {trial: uri for trial, uri in swept.items() if trial not in outcomes}
+    inputs = _prepare(bench, trials, list(missing))
+
+    def train(chosen: list[Trial]) -> None:
+        for trial in chosen:
+            uri, shared = finals[trial], inputs[trial.backbone, trial.fold]
+            train_projection(cluster, trial, shared, uri, digest(uri, run_root), config.train_workers)
+
+    if early := [trial for trial in certain if trial not in trained]:
+        load_libraries(cluster)
+    training = _in_background(lambda: train(early))
+    if missing:
+        run_sweep(cluster, missing, inputs)
+        outcomes |= _stored(missing)
+    selected = select_rates(outcomes) | {*certain}
+    late = [trial for trial in finals if trial in selected and trial not in (*trained, *early)]
+    if early or late:
+        with terminal.stage("Training the selected projection layers"):
+            training.result()
+            train(late)
+    outcomes |= _stored({trial: uri for trial, uri in finals.items() if trial in selected})
+    kept = [trial for trial in keepable if trial in selected]
+    return Fits({trial: outcomes[trial] for trial in trials}, selected, kept, len(missing) + len(early) + len(late))
+
+
+def _in_background(work: Callable[[], None]) -> Future[None]:
+    """On a daemon thread, since an executor would make Ctrl-C wait for it."""
+    future: Future[None] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future
+
+
+def select_rates(outcomes: dict[Trial, Outcome]) -> set[Trial]:
+    """Among trials that differ only in their rate, the one with the best validation AUC; the first on a tie."""
+    rivals = defaultdict(list)
+    for trial in outcomes:
+        rivals[replace(trial, learning_rate=None)].append(trial)
+    return {max(group, key=lambda trial: outcomes[trial].validation_auc) for group in rivals.values()}
+
+
+def _stored(uris: dict[Trial, str]) -> dict[Trial, Outcome]:
+    with ThreadPoolExecutor(16) as pool:
+        found = zip(uris, pool.map(read_outcome, uris.values()), strict=True)
+        return {trial: outcome for trial, outcome in found if outcome}
+
+
+def _prepare(bench: Workbench, trials: list[Trial], missing: list[Trial]) -> dict[tuple[str, int], Inputs]:
+    """The arrays for the missing trials, and for the first fold's models, which are saved."""
+    inputs: dict[tuple[str, int], Inputs] = {}
+    with terminal.stage("Preparing features and concept detectors", len(bench.backbones)) as advance:
+        for name in bench.backbones:
+            own = [trial for trial in missing if trial.backbone == name]
+            saved = {trial.method for trial in trials if trial.backbone == name} & {"projection", "grounded"}
+            numbers = {bench.study.folds[0].number, *(trial.fold for trial in own)}
+            if methods := saved | {trial.method for trial in own}:
+                inputs |= bench.inputs(name, [fold for fold in bench.study.folds if fold.number in numbers], methods)
+            advance(1)
+    return inputs
