@@ -13,8 +13,8 @@ from conceptray.errors import BadImage
 from conceptray.limits import MAX_PIXELS
 
 FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP")
-# JPEG can decode at a fraction of full size. This leaves over twice the input of the largest backbone.
-DRAFT_SIDE = 896
+# JPEG can decode at a fraction of full size. Going below this short side costs fidelity.
+DRAFT_SIDE = 1600
 
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # MAX_PIXELS is stricter.
 
