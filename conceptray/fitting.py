@@ -59,9 +59,9 @@ def fit_trials(bench: Workbench, cluster: Cluster, trials: list[Trial], run_root
     return Fits({trial: outcomes[trial] for trial in trials}, selected, kept, len(missing) + len(early) + len(late))
 
 
-def _in_background(work: Callable[[], None]) -> Future[None]:
+def _in_background(work: Callable[[], object]) -> Future[object]:
     """On a daemon thread, since an executor would make Ctrl-C wait for it."""
-    future: Future[None] = Future()
+    future: Future[object] = Future()
 
     def run() -> None:
         try:
