@@ -1,6 +1,7 @@
 """Intervals and paired tests from resampling whole lesions or patients."""
 
 import numpy as np
+from scipy.sparse import csr_array
 from scipy.special import ndtr
 
 from conceptray.evaluation.metrics import METRICS, metrics
@@ -16,13 +17,18 @@ class Bootstrap:
         unique, self.place = np.unique(groups, return_inverse=True)
         rng, count = np.random.default_rng(seed), len(unique)
         draws = [np.bincount(rng.integers(0, count, count), minlength=count).astype(np.uint8) for _ in range(RESAMPLES)]
-        step = max(CELLS_AT_ONCE // len(groups), 16)
+        step = max(CELLS_AT_ONCE // count, 16)
         self.counts = [np.stack(draws[start : start + step], 1) for start in range(0, RESAMPLES, step)]
 
     def resample(self, rows: np.ndarray, labels: np.ndarray, scores: np.ndarray, predicted: np.ndarray) -> np.ndarray:
         """METRICS × resamples, for `rows` of the dataset."""
-        parts = [metrics(labels, scores, predicted, part[self.place[rows]].astype(np.float32)) for part in self.counts]
-        return np.stack([np.concatenate([part[name] for part in parts]) for name in METRICS])
+
+        def tally(bins: np.ndarray, size: int) -> np.ndarray:
+            shape = size, len(self.counts[0])
+            members = csr_array((np.ones(len(rows), np.float32), (bins, self.place[rows])), shape)
+            return np.hstack([members @ part.astype(np.float32) for part in self.counts])
+
+        return np.stack(list(metrics(labels, scores, predicted, tally).values()))
 
 
 def interval(resampled: np.ndarray) -> tuple[float, float]:

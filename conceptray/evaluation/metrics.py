@@ -1,31 +1,47 @@
-"""Metrics of a binary diagnosis. Each takes optional row weights, one column for each bootstrap resample."""
+"""Metrics of a binary diagnosis."""
+
+from collections.abc import Callable
 
 import numpy as np
 
 METRICS = ("bacc", "auc", "sensitivity", "specificity")
+# Given each row's bin and the number of bins, the rows' weight in each: bins × bootstrap resamples.
+Tally = Callable[[np.ndarray, int], np.ndarray]
+
+
+def _count(bins: np.ndarray, size: int) -> np.ndarray:
+    return np.bincount(bins, minlength=size)[:, None]
 
 
 def auc(labels: np.ndarray, scores: np.ndarray) -> float:
-    return float(weighted_auc(labels, scores, np.ones((len(labels), 1)))[0])
+    return float(_tallied_auc(labels, scores, _count)[0])
 
 
-def weighted_auc(labels: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Ties count half. NaN where a class is absent."""
-    negatives = np.flatnonzero(~labels)[np.argsort(scores[~labels])]
-    below = np.zeros((len(negatives) + 1, weights.shape[1]), np.float32 if len(labels) < 2**22 else float)
-    np.cumsum(weights[negatives], axis=0, out=below[1:])
-    low, high = (np.searchsorted(scores[negatives], scores[labels], side) for side in ("left", "right"))
-    wins = ((below[low] + below[high]) * weights[labels]).sum(0, dtype=float) / 2
-    return _ratio(wins, weights[labels].sum(0, dtype=float) * below[-1])
+def _tallied_auc(labels: np.ndarray, scores: np.ndarray, tally: Tally) -> np.ndarray:
+    """Ties count half. NaN where a class is absent.
+
+    Only the order between the classes matters, so neighbouring scores of one class share a bin.
+    """
+    values, place = np.unique(scores, return_inverse=True)
+    has_positive, has_negative = (np.bincount(place, side, len(values)) > 0 for side in (labels, ~labels))
+    # A step is some negatives and then some positives, or else one tie between the classes.
+    tied = has_positive & has_negative
+    starts = np.zeros(len(values), int)
+    starts[1:] = tied[1:] | tied[:-1] | (has_positive[:-1] & has_negative[1:])
+    steps = starts.cumsum()
+    tie_share = np.bincount(steps, tied) / 2
+    weights = tally(2 * steps[place] + labels, 2 * len(tie_share))
+    negatives, positives = weights[0::2], weights[1::2]
+    beaten = negatives.cumsum(0, dtype=float) - tie_share[:, None] * negatives
+    return _ratio(np.einsum("sr,sr->r", beaten, positives), positives.sum(0, dtype=float) * negatives.sum(0))
 
 
 def metrics(
-    labels: np.ndarray, scores: np.ndarray, predicted: np.ndarray, weights: np.ndarray | None = None
+    labels: np.ndarray, scores: np.ndarray, predicted: np.ndarray, tally: Tally = _count
 ) -> dict[str, np.ndarray]:
-    weights = np.ones((len(labels), 1)) if weights is None else weights
-    cells = np.stack([labels & predicted, labels, ~labels & ~predicted, ~labels]).astype(weights.dtype) @ weights
-    sensitivity, specificity = _ratio(cells[0], cells[1]), _ratio(cells[2], cells[3])
-    values = (sensitivity + specificity) / 2, weighted_auc(labels, scores, weights), sensitivity, specificity
+    cleared, alarms, missed, found = tally(2 * labels + predicted, 4)
+    sensitivity, specificity = _ratio(found, found + missed), _ratio(cleared, cleared + alarms)
+    values = (sensitivity + specificity) / 2, _tallied_auc(labels, scores, tally), sensitivity, specificity
     return dict(zip(METRICS, values, strict=True))
 
 

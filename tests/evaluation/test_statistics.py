@@ -3,11 +3,11 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 from scipy.special import ndtr
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 
 from conceptray.evaluation.bootstrap import Bootstrap, holm, interval, paired_p
 from conceptray.evaluation.fidelity import collapse, concept_aucs, intervention_curve, is_validated
-from conceptray.evaluation.metrics import auc, weighted_auc, youden_threshold
+from conceptray.evaluation.metrics import auc, metrics, youden_threshold
 
 CASES = st.lists(st.tuples(st.booleans(), st.integers(0, 5), st.integers(1, 3)), min_size=2, max_size=30)
 
@@ -17,7 +17,10 @@ def test_auc_matches_scikit_learn_with_ties_and_weights(cases):
     labels, scores, weights = map(np.array, zip(*cases, strict=True))
     assume(0 < labels.sum() < len(labels))
     expected = roc_auc_score(labels, scores, sample_weight=weights)
-    assert weighted_auc(labels, scores, weights[:, None].astype(float))[0] == pytest.approx(expected)
+    found = metrics(labels, scores, scores > 2, lambda bins, size: np.bincount(bins, weights, size)[:, None])
+    assert found["auc"][0] == pytest.approx(expected)
+    assert found["bacc"][0] == pytest.approx(balanced_accuracy_score(labels, scores > 2, sample_weight=weights))
+    assert auc(labels, scores) == pytest.approx(roc_auc_score(labels, scores))
 
 
 @given(CASES)
