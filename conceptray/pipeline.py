@@ -34,6 +34,7 @@ def run_benchmark(config: Config) -> Run:
         vocabulary, store = load_vocabulary(config.vocabulary), open_store(config)
         study = open_study(config, store)
         study.check(config.max_failed)
+        terminal.note(study.task())
         backbones = resolve_backbones(config.backbones)
         plan_trials(config, study, backbones)
         recipe = replace(make_recipe(config, store, backbones), facts=True, measurements=True)

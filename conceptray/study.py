@@ -10,13 +10,14 @@ import pandas as pd
 from conceptray.concepts.vocabulary import MEASURED
 from conceptray.config import Config
 from conceptray.datasets.audit import audit, components, duplicate_pairs, leaked_rows, links
+from conceptray.datasets.columns import ColumnChoices
 from conceptray.datasets.labels import mark_positives
 from conceptray.datasets.load import load_dataset
 from conceptray.datasets.manifest import CONCEPT, SUBGROUP, UNUSED, Dataset, columns_of
 from conceptray.datasets.masks import assign_masks, segmenter_in
-from conceptray.datasets.splits import Fold, apply_split_files, check_classes, make_folds
-from conceptray.datasets.table import ColumnChoices
-from conceptray.errors import UserError
+from conceptray.datasets.split_files import apply_split_files
+from conceptray.datasets.splits import Fold, check_classes, make_folds
+from conceptray.errors import UserError, some
 from conceptray.extraction.plan import FACTS, MEASUREMENTS, add_keys, with_failures
 from conceptray.naming import plain
 from conceptray.store.tables import Store
@@ -60,6 +61,12 @@ class Study:
         labelled = [self.concept_labels.iloc[part].notna().any() for part in (fold.validation, fold.test)]
         (examining if (labelled[0] & ~labelled[1]).any() else teaching).append(fold.validation)
         return np.concatenate(teaching), np.concatenate(examining)
+
+    def task(self) -> str:
+        used = self.main.rows
+        return "  Detecting {} against {}".format(
+            *(some(used.label[side].unique()) for side in (used.positive, ~used.positive))
+        )
 
     def failures(self) -> pd.DataFrame:
         failed = self.rows[self.rows.failure != ""]
@@ -127,8 +134,8 @@ def check_failures(rows: pd.DataFrame, max_failed: float, parts: pd.Series | Non
             )
 
 
-def column_choices(config: Config) -> ColumnChoices:
-    return ColumnChoices(config.column_roles(), config.concept_columns, config.subgroup_columns)
+def column_choices(config: Config, optional: bool = False) -> ColumnChoices:
+    return ColumnChoices(config.column_roles(), config.concept_columns, config.subgroup_columns, optional)
 
 
 def open_study(config: Config, store: Store) -> Study:
@@ -137,9 +144,9 @@ def open_study(config: Config, store: Store) -> Study:
     sources += [(source, "concepts") for source in config.concepts_from if source != config.dataset]
     datasets: list[Dataset] = []
     for source, role in sources:
-        dataset = load_dataset(source, store.root, column_choices(config) if role == "main" else None)
+        dataset = load_dataset(source, store.root, column_choices(config, optional=role != "main"))
         if role == "main" and config.splits:
-            apply_split_files(dataset, config.splits)
+            apply_split_files(dataset, config.splits, column_choices(config))
         if role == "concepts":
             if columns_of(dataset.rows, CONCEPT).empty and not dataset.rows["mask"].any():
                 raise UserError(f"--concepts-from {source} has neither concept labels nor masks.")

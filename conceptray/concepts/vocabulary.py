@@ -4,7 +4,7 @@ import tomllib
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from conceptray.datasets.sheet import read_sheet
+from conceptray.datasets.sheet import read_sheet, refuse_rows
 from conceptray.errors import UserError, some
 from conceptray.limits import MAX_CONCEPTS
 from conceptray.naming import plain
@@ -101,18 +101,24 @@ def _known(uri: str, table: dict, *names: str) -> None:
 def _from_table(uri: str) -> Vocabulary:
     """Rows of kind, name and prompt replace the default's wording, and keep its coefficients."""
     sheet = read_sheet(uri, lambda cells: {"kind", "name", "prompt"} <= {*cells}, "kind, name and prompt")
-    sheet = sheet.rename(columns=plain)
-    kinds, names, default = sheet.kind.map(plain), sheet.name.map(plain), load_vocabulary()
+    sheet = sheet.rename(columns=plain)[["kind", "name", "prompt"]]
+    sheet = sheet[~sheet.assign(kind=sheet.kind.map(plain), name=sheet["name"].map(plain)).duplicated()]
+    kinds, names, default = sheet.kind.map(plain), sheet["name"].map(plain), load_vocabulary()
     defaults = {plain(concept.name): concept for concept in default.weighted}
-    worded = names[kinds == "concept"]
+    worded, classes = names[kinds == "concept"], kinds.str.endswith("class")
+    subjects = kinds.mask(classes, "class") + " " + names.mask(kinds == "reference", "")
     for bad, problem in (
         (~kinds.isin(("class", "isic class", "reference", "concept", "descriptor")), "has an unknown kind"),
         (sheet.prompt == "", "has no prompt"),
+        (classes & (names == ""), "names no class"),
+        (
+            (kinds != "descriptor") & (sheet.prompt != sheet.prompt.groupby(subjects).transform("first")),
+            "gives a second prompt for what an earlier row has worded. Keep one",
+        ),
         ((kinds == "descriptor") & ~names.isin(worded), "describes a concept that has no row of its own"),
         ((kinds == "concept") & ~names.isin(defaults), "is none of the paper's concepts. New ones need a TOML file"),
     ):
-        if bad.any():
-            raise UserError(f"{uri}, row {bad.idxmax()} {problem}.")
+        refuse_rows(uri, sheet["name"], bad, problem)
     concepts = tuple(
         replace(
             defaults[name],
@@ -121,7 +127,6 @@ def _from_table(uri: str) -> Vocabulary:
         )
         for row, name in worded.items()
     )
-    classes = kinds.str.endswith("class")
     return replace(
         default,
         reference=next(iter(sheet.prompt[kinds == "reference"]), default.reference),

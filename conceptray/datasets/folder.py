@@ -19,7 +19,7 @@ def stem(path: str) -> str:
     return name.rpartition(".")[0] if is_image(name) else name
 
 
-def _comparable(name: str) -> str:
+def comparable(name: str) -> str:
     """Spreadsheets drop leading zeros, Windows ignores case, and macOS decomposes accents."""
     name = unicodedata.normalize("NFC", name).casefold()
     return name.lstrip("0") if name.isdigit() else name
@@ -43,7 +43,7 @@ class Folder:
     def by_stem(self) -> dict[str, list[str]]:
         found = defaultdict(list)
         for name in self.images:
-            found[_comparable(stem(name))].append(name)
+            found[comparable(stem(name))].append(name)
         return found
 
     def uri(self, name: str) -> str:
@@ -61,15 +61,14 @@ class Folder:
             return files.absolute(text)
         if not files.is_s3(self.root) and os.path.isfile(direct := self.uri(text)):
             return direct
-        candidates = self.by_stem.get(_comparable(stem(text)), [])
+        candidates = self.by_stem.get(comparable(stem(text)), [])
         wanted = posixpath.normpath(text).split("/")
         if len(candidates) == 1 and len(wanted) == 1:
             return self.uri(candidates[0])
-        likeness = {name: _likeness(wanted, name.split("/")) for name in candidates}
-        best = [name for name in candidates if likeness[name] == max(likeness.values())]
+        best = closest(text, candidates)
         if len(best) > 1:
             raise UserError(f"{text!r} could be any of {some(best)}. Give the path from the table's folder.")
-        if best and (likeness[best[0]][0] or "/" not in best[0] or len(wanted) == 1):
+        if best and (_likeness(wanted, best[0].split("/"))[0] or "/" not in best[0] or len(wanted) == 1):
             return self.uri(best[0])
         # A namesake in another folder is a different image, so the file counts as missing.
         return self.uri(text) if text.startswith("../") else None
@@ -81,8 +80,16 @@ class Folder:
         return found
 
 
+def closest(path: str, namesakes: list[str]) -> list[str]:
+    """Those that share the longest tail with `path`."""
+    wanted = posixpath.normpath(path).split("/")
+    likeness = [_likeness(wanted, name.split("/")) for name in namesakes]
+    most = max(likeness, default=None)
+    return [name for name, own in zip(namesakes, likeness, strict=True) if own == most]
+
+
 def _likeness(wanted: list[str], parts: list[str]) -> tuple[int, bool, bool, bool]:
-    same = [_comparable(a) == _comparable(b) for a, b in zip(wanted[-2::-1], parts[-2::-1], strict=False)]
+    same = [comparable(a) == comparable(b) for a, b in zip(wanted[-2::-1], parts[-2::-1], strict=False)]
     shared = [*same, False].index(False)
     whole = len(wanted) > 1 and shared == len(parts) - 1
     return shared, whole, wanted[-1].casefold() == parts[-1].casefold(), stem(wanted[-1]) == stem(parts[-1])

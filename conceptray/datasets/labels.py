@@ -5,6 +5,8 @@ import unicodedata
 from collections.abc import Sequence
 from difflib import SequenceMatcher
 
+import pandas as pd
+
 from conceptray.datasets.manifest import UNUSED, Dataset
 from conceptray.errors import UserError, some
 from conceptray.naming import plain
@@ -14,6 +16,8 @@ NEGATED = re.compile(r"\b(no|non|not|without|negative)\b")
 DOUBTFUL = re.compile(
     r"\b(suspect\w*|suspicious|possibl\w+|probabl\w+|rule out|r o|vs|versus|or|mimic\w*|like|exclu\w+)\b"
 )
+MARKS = r"(?i)\d+|[+-]\B|\b(?:[a-z]|[iv]+)\b"  # They tell apart true classes, such as grade 1 and grade 2.
+RARE_SHARE = 0.1
 UNKNOWN = ("unknown", "unk", "unlabelled", "unlabeled", "pending", "missing", "tbd")
 
 
@@ -35,9 +39,13 @@ def mark_positives(dataset: Dataset, positive: Sequence[str], external: bool = F
             f"{dataset.name} has no class {some(absent or positive or ['melanoma'])}. "
             f"Its classes are {some(classes, 20)}. Say which to detect with --positive."
         )
+    counts = rows.label.value_counts()
     for name in classes:
-        unclear = plain(name) in UNKNOWN or (by_default and _nearly_melanoma(name))
-        if unclear:
+        if by_default:
+            unclear = _nearly_melanoma(name)
+        else:
+            unclear = name not in chosen and any(_slip_for(name, other, counts) for other in chosen)
+        if unclear or plain(name) in UNKNOWN:
             raise UserError(
                 f"{dataset.name} labels {rows.id[rows.label == name].iloc[0]!r} as {name!r}, which could be "
                 "positive or negative. Correct or remove such rows, or list every positive class after --positive."
@@ -52,6 +60,16 @@ def _class_key(label: str) -> str:
     label = unicodedata.normalize("NFKC", label)
     label = re.sub(r"[.,]0+$", "", label) if re.fullmatch(r"-?\d+[.,]0+", label) else label
     return " ".join(label.casefold().replace("_", " ").split())
+
+
+def _slip_for(label: str, positive: str, counts: pd.Series) -> bool:
+    """A hedge or a typo. Only a rare label counts as a typo, since hypotension is also close to hypertension."""
+    own, other = plain(label), plain(positive)
+    if f" {other} " in f" {own} " and (DOUBTFUL.search(own.replace(other, "")) or "?" in label):
+        return True
+    rare = counts[label] <= RARE_SHARE * counts[positive] and not NEGATED.search(own)
+    alike = len(other) > 4 and abs(len(own) - len(other)) < 2 and SequenceMatcher(None, own, other).ratio() > 0.85
+    return rare and alike and re.findall(MARKS, label) == re.findall(MARKS, positive)
 
 
 def _is_melanoma(label: str) -> bool:

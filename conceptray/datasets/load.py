@@ -6,12 +6,13 @@ from pathlib import Path
 import pandas as pd
 
 from conceptray import terminal
+from conceptray.datasets.columns import ColumnChoices
 from conceptray.datasets.demo import demo_table
 from conceptray.datasets.folder import MASK_SUFFIX, Folder, stem
 from conceptray.datasets.manifest import SPLITS, Dataset
 from conceptray.datasets.published import read_derm7pt, read_isic2018, read_ph2
 from conceptray.datasets.sheet import TABLE_SUFFIXES
-from conceptray.datasets.table import ColumnChoices, read_cases, read_table
+from conceptray.datasets.table import read_cases, read_table
 from conceptray.errors import UserError, some
 from conceptray.naming import plain
 from conceptray.store import files

@@ -1,18 +1,11 @@
-"""Supplied splits, the leak-free ones that we make, and the draws for data-efficiency curves."""
+"""Folds that keep what is supplied and cut the rest without leaks, and the draws for data-efficiency curves."""
 
-import re
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from conceptray.datasets.folder import Folder, stem
-from conceptray.datasets.manifest import SPLITS, UNUSED, Dataset
-from conceptray.datasets.sheet import read_sheet
-from conceptray.datasets.table import ALIASES, refuse_rows
 from conceptray.errors import UserError
-from conceptray.naming import plain
-from conceptray.store import files
 
 FOLDS = 5
 FOLD_COLUMN = "fold:"
@@ -30,41 +23,6 @@ class Fold:
 
     def parts(self) -> dict[str, np.ndarray]:
         return {"train": self.train, "validation": self.validation, "test": self.test}
-
-
-def apply_split_files(dataset: Dataset, source: str) -> None:
-    """Split files hold ids; labels always come from the dataset. Fold files win where both kinds are there."""
-    folder, rows = Folder(files.absolute(source)), dataset.rows
-    found: dict[int | None, dict[str, str]] = {}
-    for name in folder.names:
-        words = plain(name.rpartition(".")[0]).split()
-        split = next((SPLITS[word] for word in reversed(words) if word in SPLITS), None)
-        if split and "/" not in name and name.lower().endswith((".csv", ".tsv", ".xlsx")):
-            fold = re.search(r"(?:split|fold) ?(\d+)", " ".join(words))
-            if (other := found.setdefault(int(fold[1]) if fold else None, {}).setdefault(split, name)) != name:
-                raise UserError(f"{folder.root} has two {split} files, {other} and {name}. Keep one dataset's files.")
-    if len(found) > 1:
-        found.pop(None, None)
-    if not found or any({"train", "test"} - names.keys() for names in found.values()):
-        raise UserError(f"--splits {folder.root} must hold CSV files with 'train' and 'test' in their names.")
-    stems = rows.image.map(stem)
-    unique = ~stems.duplicated(keep=False)
-    place = dict(zip(stems[unique], rows.index[unique], strict=True)) | dict(zip(rows.id, rows.index, strict=True))
-    used = pd.Series(False, rows.index)
-    for fold_number, names in sorted(found.items()):
-        column = pd.Series(UNUSED, rows.index)
-        for split, name in names.items():
-            uri = folder.uri(name)
-            sheet = read_sheet(uri, lambda cells: bool({*cells} & {*ALIASES["image"]}), "a column of image ids")
-            ids = sheet[next(title for title in sheet if plain(title) in ALIASES["image"])]
-            places = ids.map(place).fillna(ids.map(stem).map(place))
-            refuse_rows(uri, ids, places.isna(), f"is not an image of {dataset.name}")
-            refuse_rows(uri, ids, places.map(column) != UNUSED, "is listed in another split too")
-            column[places.astype(int)] = split
-        used |= column != UNUSED
-        rows["split" if fold_number is None else f"{FOLD_COLUMN}{fold_number}"] = column
-    if None not in found:
-        rows["split"] = np.where(used, "", UNUSED)
 
 
 def make_folds(rows: pd.DataFrame, layout: str) -> list[Fold]:

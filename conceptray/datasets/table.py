@@ -1,62 +1,31 @@
 """The user's own table, and the public tables that are shaped like one."""
 
 import posixpath
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
 
+from conceptray.datasets.columns import SUBGROUPS, ColumnChoices, column_for, prefixed_columns
 from conceptray.datasets.folder import Folder, stem
 from conceptray.datasets.manifest import CONCEPT, SPLITS, SUBGROUP, UNUSED, Dataset, is_image
-from conceptray.datasets.sheet import read_sheet
+from conceptray.datasets.sheet import read_sheet, refuse_rows
 from conceptray.errors import UserError, some
 from conceptray.naming import plain
 
-ALIASES = {
-    "image": (
-        *("image", "images", "image path", "path", "file", "filename", "file name", "filepath", "file path"),
-        *("image file", "image filename", "image name", "image id", "isic id", "img", "id"),
-    ),
-    "label": ("label", "labels", "diagnosis", "dx", "class", "target", "melanoma"),
-    "split": ("split", "set", "subset", "partition"),
-    "lesion": ("lesion", "lesion id"),
-    "patient": ("patient", "patient id", "subject", "subject id"),
-    "mask": ("mask", "mask path", "mask file", "segmentation"),
-}
-SUBGROUPS: tuple[str, ...] = (
-    "sex",
-    "gender",
-    "age",
-    "age approx",
-    "site",
-    "localization",
-    "skin type",
-    "fitzpatrick skin type",
-)
-SUBGROUPS += ("anatom site general", "anatom site general challenge", "anatom site 1")
 BLANK = ("", "na", "n a", "nan", "null", "ref", "value", "div 0")  # The last are spreadsheets' errors.
 YES, NO = ("yes", "y", "true", "present", "x", "1", "1 0"), ("no", "n", "false", "absent", "0", "0 0")
 IS_MELANOMA = dict.fromkeys(YES, "melanoma") | dict.fromkeys(NO, "benign lesion")
-
-
-@dataclass(frozen=True)
-class ColumnChoices:
-    """Columns that the user has named; the others are recognised by their headers."""
-
-    roles: Mapping[str, str] = field(default_factory=dict)
-    concepts: Sequence[str] = ()
-    subgroups: Sequence[str] = ()
 
 
 def read_table(uri: str, choices: ColumnChoices, labelled: bool = True) -> Dataset:
     folder = Folder(posixpath.dirname(uri))
     sheet = _with_companion(read_cases(uri, choices, labelled), uri, folder)
     notes: list[str] = []
-    sheet = _dermoscopic_only(sheet, notes)
+    sheet, choices = _dermoscopic_only(sheet, notes), choices.for_sheet(sheet)
 
     def cells(role: str) -> pd.Series:
-        name = _column(sheet, uri, role, choices)
+        name = column_for(sheet, uri, role, choices)
         values = sheet[name] if name else pd.Series("", sheet.index, str)
         return values if role == "image" else values.mask(values.map(plain).isin(BLANK), "")
 
@@ -78,12 +47,16 @@ def read_table(uri: str, choices: ColumnChoices, labelled: bool = True) -> Datas
         rows["label"] = _labels(sheet, uri, choices, cells)
     rows["split"] = _splits(uri, cells("split"))
     rows["lesion"], rows["patient"] = (_identifiers(cells(role)) for role in ("lesion", "patient"))
+    for role in ("lesion", "patient"):
+        if 0 < (blanks := (rows[role] == "").sum()) < len(rows):
+            where = f"{blanks:,} rows of {posixpath.basename(uri)}"
+            notes.append(f"{where} have no {role} id, so each is taken to have a {role} of its own.")
     masks = cells("mask")
     rows["mask"] = _find_all(folder, uri, masks)
     rows["mask"] = rows["mask"].mask((rows["mask"] == "") & (masks != ""), masks.map(folder.uri))
-    for name, column in _prefixed(sheet, uri, "concept", choices.concepts, ()).items():
+    for name, column in prefixed_columns(sheet, uri, "concept", choices.concepts, ()).items():
         rows[CONCEPT + name] = _concept_labels(uri, sheet[column])
-    for name, column in _prefixed(sheet, uri, "subgroup", choices.subgroups, SUBGROUPS).items():
+    for name, column in prefixed_columns(sheet, uri, "subgroup", choices.subgroups, SUBGROUPS).items():
         rows[SUBGROUP + name] = _subgroup(sheet[column])
     synthetic = any(plain(name) == "synthetic" and sheet[name].map(plain).isin(YES).any() for name in sheet)
     name = posixpath.basename(uri).rpartition(".")[0]
@@ -92,47 +65,17 @@ def read_table(uri: str, choices: ColumnChoices, labelled: bool = True) -> Datas
 
 
 def read_cases(uri: str, choices: ColumnChoices, labelled: bool = True) -> pd.DataFrame:
-    def has(cells: list[str], role: str) -> bool:
-        return bool({*cells} & ({plain(choices.roles[role])} if role in choices.roles else {*ALIASES[role]}))
-
     def is_header(cells: list[str]) -> bool:
         known_labels = "diagnosis 1" in cells or {"mel", "nv"} <= {*cells}
-        return has(cells, "image") and (not labelled or known_labels or has(cells, "label"))
+        return choices.fills("image", cells) and (not labelled or known_labels or choices.fills("label", cells))
 
     return read_sheet(uri, is_header, "an image and a label column (name yours with --columns image=NAME label=NAME)")
-
-
-def refuse_rows(uri: str, values: pd.Series, bad: pd.Series, problem: str) -> None:
-    if bad.any():
-        row, more = bad.idxmax(), f" ({bad.sum() - 1} more rows are like it)" if bad.sum() > 1 else ""
-        raise UserError(f"{uri}, row {row}{f' ({values[row]!r})' if values[row] else ''} {problem}{more}.")
 
 
 def one_hot_labels(uri: str, columns: pd.DataFrame) -> pd.Series:
     ticks = columns.apply(lambda column: pd.to_numeric(column.str.replace(",", "."), errors="coerce")) == 1
     refuse_rows(uri, pd.Series("", ticks.index), ticks.sum(axis=1) != 1, "must have a 1 in exactly one class column")
     return ticks.idxmax(axis=1).str.upper()
-
-
-def _column(sheet: pd.DataFrame, uri: str, role: str, choices: ColumnChoices) -> str | None:
-    if role in choices.roles:
-        return _named(sheet, uri, choices.roles[role])
-    found = [name for name in sheet if plain(name) in ALIASES[role]]
-    if len(found) > 1 and role == "image":  # A column of file names beats a column of ids.
-        paths = [name for name in found if sheet[name].head(20).map(is_image).any()]
-        found = paths or [name for name in found if plain(name) != "id"]
-    if len(found) > 1:
-        raise UserError(
-            f"{uri} has several possible {role} columns ({some(found)}). Choose with --columns {role}=NAME."
-        )
-    return found[0] if found else None
-
-
-def _named(sheet: pd.DataFrame, uri: str, wanted: str) -> str:
-    for name in sheet:
-        if plain(name) == plain(wanted):
-            return name
-    raise UserError(f"{uri} has no column {wanted!r}. It has {some(sheet.columns, 20)}.")
 
 
 def _labels(sheet: pd.DataFrame, uri: str, choices: ColumnChoices, cells: Callable[[str], pd.Series]) -> pd.Series:
@@ -214,18 +157,6 @@ def _identifiers(cells: pd.Series) -> pd.Series:
     """Merging two spellings of an id can only make the splits safer."""
     names = cells.str.normalize("NFKC").str.casefold().str.replace(r"^0*(\d+)([.,]0+)?$", r"\1", regex=True)
     return names.mask(names.isin(("unknown", "none", "?", "-")), "")
-
-
-def _prefixed(
-    sheet: pd.DataFrame, uri: str, prefix: str, chosen: Sequence[str], known: Sequence[str]
-) -> dict[str, str]:
-    found = {
-        name[len(prefix) :].strip(" _:-.").replace("_", " "): name
-        for name in sheet
-        if plain(name).startswith(f"{prefix} ")
-    }
-    found |= {plain(name): name for name in sheet if plain(name) in known}
-    return found | {name: _named(sheet, uri, name) for name in chosen if _named(sheet, uri, name) not in found.values()}
 
 
 def _concept_labels(uri: str, cells: pd.Series) -> pd.Series:

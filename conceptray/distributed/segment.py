@@ -37,7 +37,7 @@ def fit_segmenter(config: Config, target: str) -> dict[str, tuple[int, float]]:
     unseen = groups.isin(groups.drop_duplicates().sample(frac=HELD_OUT, random_state=0))
     tests = {"images of held-out lesions": rows[unseen]}
     for source in config.external:
-        dataset = load_dataset(source, store.root, labelled=False)
+        dataset = load_dataset(source, store.root, column_choices(config, optional=True), labelled=False)
         tests[f"images of {dataset.name}"] = _pairs(dataset)
     name = digest(content_key(rows.measurement_key), config.epochs, config.train_workers)
     model = files.join(store.root, "segmenters", f"{name}.safetensors")

@@ -30,7 +30,8 @@ def test_the_manuals_example_serves_another_disease(tmp_path):
         ("v.toml", 'template = "{}"\nreference = "x"\n[[concept]]\nname = "a"\nweight = 1', "unknown key 'weight'"),
         ("v.toml", 'template = "{}"\n[[concept]]\nname = "a"', "lacks 'reference'"),
         ("v.toml", "template = ", "can't be read"),
-        ("v.csv", "kind,name,prompt\nconcept,Freckles,x", "row 2 is none of the paper's concepts"),
+        ("v.csv", "kind,name,prompt\nconcept,Freckles,x", "row 2 .* is none of the paper's concepts"),
+        ("v.csv", "kind,name,prompt\nclass,Nevus,a mole\nclass,NEVUS,a spot", "row 3 .* gives a second prompt"),
     ],
 )
 def test_mistakes_are_named(tmp_path, name, text, message):

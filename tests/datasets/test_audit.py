@@ -9,7 +9,8 @@ from support import conceptray
 from conceptray.config import Config
 from conceptray.datasets.audit import components, leaked_rows, links
 from conceptray.datasets.load import load_dataset
-from conceptray.datasets.splits import apply_split_files, make_folds
+from conceptray.datasets.split_files import apply_split_files
+from conceptray.datasets.splits import make_folds
 from conceptray.store.tables import Store
 from conceptray.study import open_study
 

@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from conceptray.datasets.manifest import Dataset
-from conceptray.datasets.splits import apply_split_files, make_folds, nested_draw
+from conceptray.datasets.split_files import apply_split_files
+from conceptray.datasets.splits import make_folds, nested_draw
 from conceptray.errors import UserError
 
 
@@ -41,6 +42,19 @@ def test_draws_are_nested_and_stratified(positives, negatives, seed):
         assert min(positive[draw].sum(), (~positive[draw]).sum()) >= 2
         assert abs(positive[draw].sum() - len(draw) * positive.mean()) <= 2
         previous = {*draw}
+
+
+def test_split_files_as_people_type_them(tmp_path):
+    images = ["/d/a/1.jpg", "/d/b/1.jpg", "/d/c/007.jpg", "/d/c/ISIC_9.JPG", "/d/c/0.jpg"]
+    dataset = Dataset("d", "table", pd.DataFrame({"id": [image[3:] for image in images], "image": images}))
+    (tmp_path / "Train.txt").write_text("File name\nC:\\study\\B\\1.jpg\n7\n")
+    (tmp_path / "test.csv").write_text("id;image\n0;isic_9\n1;./a/1.jpg\n")
+    apply_split_files(dataset, str(tmp_path))
+    assert list(dataset.rows.split) == ["test", "train", "unused", "train", "test"]
+    assert dataset.notes == ["1 images of d are in no split file, and are not used."]
+    (tmp_path / "test.csv").write_text("image\n1.jpg\n")
+    with pytest.raises(UserError, match="or fits several"):
+        apply_split_files(dataset, str(tmp_path))
 
 
 def test_split_files(tmp_path):

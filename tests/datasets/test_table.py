@@ -2,9 +2,10 @@ import pandas as pd
 import pytest
 from support import noise_image
 
+from conceptray.datasets.columns import ColumnChoices
 from conceptray.datasets.labels import mark_positives
 from conceptray.datasets.load import load_dataset
-from conceptray.datasets.table import ColumnChoices
+from conceptray.datasets.manifest import Dataset
 from conceptray.errors import UserError
 
 CLEAN = "image,label,patient,concept_Veil\nimg/007.jpg,melanoma,01,yes\nimg/008.PNG,nevus,01,no\nimg/é 9.jpg,nevus,2,\n"
@@ -63,6 +64,32 @@ def test_workbooks_and_parquet(read, tmp_path, suffix):
     assert meaning(read(None, f"cases.{suffix}")) == expected
 
 
+def test_a_patient_id_merged_down_two_rows_holds_for_both(read, tmp_path):
+    expected = meaning(read(CLEAN))
+    with pd.ExcelWriter(tmp_path / "cases.xlsx", engine="openpyxl") as writer:
+        pd.read_csv(tmp_path / "cases.csv").to_excel(writer, startrow=2, startcol=1, index=False)
+        writer.sheets["Sheet1"].merge_cells("D4:D5")
+        writer.sheets["Sheet1"]["B1"] = "Our study"
+        writer.sheets["Sheet1"].merge_cells("B1:E1")
+    assert meaning(read(None, "cases.xlsx")) == expected
+    with pytest.raises(UserError, match="can't be read as a table"):
+        read(CLEAN, "renamed.xlsx")
+
+
+@pytest.mark.parametrize("name", ["cases.csv", "cases.parquet"])
+def test_a_table_past_the_limit_is_refused_unparsed(read, tmp_path, monkeypatch, name):
+    monkeypatch.setattr("conceptray.datasets.sheet.MAX_ROWS", 10)
+    (table := pd.DataFrame({"no header": range(100)})).to_csv(tmp_path / "cases.csv")
+    table.to_parquet(tmp_path / "cases.parquet")
+    with pytest.raises(UserError, match="limit of 10 rows"):
+        read(None, name)
+
+
+def test_a_second_dataset_may_follow_the_named_columns_or_the_usual_ones(read):
+    choices = {"roles": {"label": "Histology"}, "subgroups": ["Clinic"], "optional": True}
+    assert meaning(read(CLEAN.replace("label", "Histology"), **choices)) == meaning(read(CLEAN, **choices))
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [
@@ -89,6 +116,28 @@ def test_ambiguity_gets_a_message(read, content, message):
 def test_named_columns_and_a_named_positive_class(read):
     text = CLEAN.replace("label", "verdict").replace("melanoma", "1.0").replace("nevus", "-1")
     assert list(read(text, positive=["1"], roles={"label": "Verdict"}).positive) == [True, False, False]
+
+
+@pytest.mark.parametrize(
+    ("positive", "other", "count", "refused"),
+    [
+        *(("pneumonia", slip, 1, True) for slip in ("pnuemonia", "Pneumonia.", "pneumonia?", "possible pneumonia")),
+        ("pneumonia", "no pneumonia", 1, False),
+        ("hypertension", "hypotension", 10, False),
+        ("grade 1", "grade 2", 1, False),
+        ("stage II", "stage III", 1, False),
+        ("HER2 status+", "HER2 status-", 1, False),
+    ],
+)
+def test_a_slip_for_the_named_class_does_not_pass_as_negative(positive, other, count, refused):
+    labels = [positive] * 20 + [other] * count + ["healthy"]
+    dataset = Dataset("d", "table", pd.DataFrame({"id": range(len(labels)), "image": "", "label": labels}))
+    if refused:
+        with pytest.raises(UserError, match="could be positive or negative"):
+            mark_positives(dataset, [positive])
+    else:
+        mark_positives(dataset, [positive])
+        assert dataset.rows.positive.sum() == 20
 
 
 def test_one_file_name_in_several_folders(read, tmp_path):
