@@ -27,8 +27,9 @@ from conceptray.store.tables import Store
 
 
 def watch(title: str, *arguments: object, verbose: bool = False) -> None:
-    """Run a command, and print its time and the peak resident memory of the driver and of an embedding actor."""
-    started, peaks = time.perf_counter(), {"driver": 0, "actor": 0}
+    """Run a command, and print its time and the peak memory of the driver, an embedding actor and all processes."""
+    started, peaks = time.perf_counter(), {"driver": 0, "actor": 0, "in all": 0}
+    available = psutil.virtual_memory().available
     command = [sys.executable, "-m", "conceptray", *map(str, arguments)]
     process = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=None if verbose else subprocess.DEVNULL)
     while process.poll() is None:
@@ -36,6 +37,7 @@ def watch(title: str, *arguments: object, verbose: bool = False) -> None:
             actors = [child for child in process.children(recursive=True) if "MapWorker" in child.name()]
             for role, own in (("driver", process), *(("actor", actor) for actor in actors)):
                 peaks[role] = max(peaks[role], own.memory_info().rss)
+        peaks["in all"] = max(peaks["in all"], available - psutil.virtual_memory().available)
         time.sleep(0.25)
     if process.returncode:
         sys.exit(f"{' '.join(command)} failed")

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from conceptray import terminal
 from conceptray.distributed.cluster import Cluster
-from conceptray.distributed.sweep import run_sweep
+from conceptray.distributed.sweep import Shared, run_sweep
 from conceptray.distributed.train import load_libraries, train_projection
 from conceptray.methods.task import Outcome, Trial
 from conceptray.methods.trial import Inputs
@@ -35,24 +35,33 @@ def fit_trials(bench: Workbench, cluster: Cluster, trials: list[Trial], run_root
     swept = {trial: bench.outcome_uri(trial) for trial in trials if trial not in certain}
     outcomes = _stored(swept)
     missing = {trial: uri for trial, uri in swept.items() if trial not in outcomes}
+    early = [trial for trial in certain if trial not in trained]
     inputs = _prepare(bench, trials, list(missing))
+    shared: Shared = {}
+
+    def share(users: list[Trial]) -> None:
+        """Moved and not copied, since the arrays can be gigabytes."""
+        for key in {(trial.backbone, trial.fold) for trial in users} - shared.keys():
+            shared[key] = cluster.share(inputs.pop(key))
 
     def train(chosen: list[Trial]) -> None:
         for trial in chosen:
-            uri, shared = finals[trial], inputs[trial.backbone, trial.fold]
-            train_projection(cluster, trial, shared, uri, digest(uri, run_root), config.train_workers)
+            uri, own = finals[trial], shared[trial.backbone, trial.fold]
+            train_projection(cluster, trial, own, uri, digest(uri, run_root), config.train_workers)
 
-    if early := [trial for trial in certain if trial not in trained]:
+    share([*missing, *early])
+    if early:
         load_libraries(cluster)
     training = _in_background(lambda: train(early))
     if missing:
-        run_sweep(cluster, missing, inputs)
+        run_sweep(cluster, missing, shared)
         outcomes |= _stored(missing)
     selected = select_rates(outcomes) | {*certain}
     late = [trial for trial in finals if trial in selected and trial not in (*trained, *early)]
     if early or late:
         with terminal.stage("Training the selected projection layers"):
             training.result()
+            share(late)
             train(late)
     outcomes |= _stored({trial: uri for trial, uri in finals.items() if trial in selected})
     kept = [trial for trial in keepable if trial in selected]

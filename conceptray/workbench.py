@@ -24,10 +24,13 @@ from conceptray.methods.task import Labels, Trial
 from conceptray.methods.trial import CONTROL_DRAWS, Inputs
 from conceptray.naming import digest, plain
 from conceptray.store import files
+from conceptray.store.features import StoredFeatures
+from conceptray.store.tables import Selection
 from conceptray.study import Study
 
 METHODS_VERSION = 1  # Raise this when the same trial would give another outcome.
 JOINABLE = ("probe", "grounded")
+DIRECT_COLUMNS = {"frozen": "embedding", "projection": "embedding", "plain-probe": "penultimate"}
 
 
 def plan_trials(config: Config, study: Study, backbones: dict[str, list[Backbone]]) -> tuple[list[Trial], list[str]]:
@@ -138,12 +141,10 @@ class Workbench:
         parts, rows = self.backbones[name], self.study.rows
         # Failed rows borrow a usable row's vector, so that row numbers hold; nothing reads them.
         keys = rows.key.where(rows.failure == "", rows.key[self.study.folds[0].train[0]])
-        columns = ["embedding", "middle", *(["penultimate"] if "plain-probe" in methods else [])]
-        vectors = [self.recipe.store.table(self.recipe.embeddings(part)).load(keys, columns) for part in parts]
-        features = joined(vectors)
-        shared = {column: vectors[0][column] for column in columns if column != "middle"}
-        text = self._text_directions(parts, vectors) if "grounded" in methods else None
-        del vectors
+        stored = [self.recipe.store.table(self.recipe.embeddings(part)).select(keys) for part in parts]
+        columns = sorted({column for method, column in DIRECT_COLUMNS.items() if method in methods})
+        shared, features = stored[0].load(columns) if columns else {}, StoredFeatures(stored)
+        text = self._text_directions(parts, stored) if "grounded" in methods else None
         prompts = self._prompts(parts[0]) if methods & {"frozen", "projection"} else None
         found = {}
         for fold in folds:
@@ -170,49 +171,50 @@ class Workbench:
         return Prompts(matrices[0], matrices[1], matrices[2], matrices[3:], self.classes.to_numpy(), coefficients)
 
     def _linear_arrays(
-        self, name: str, fold: Fold, features: np.ndarray, wanted: bool, text: np.ndarray | None
+        self, name: str, fold: Fold, features: StoredFeatures, wanted: bool, text: np.ndarray | None
     ) -> dict[str, np.ndarray]:
-        scaler, teaching = Scaler.fit(features, fold.train), self.study.concept_rows(fold)[0]
+        scaler, teaching = Scaler.fit(features.rows(sample_of(fold.train))), self.study.concept_rows(fold)[0]
         fitted = {"mean": scaler.mean, "scale": scaler.scale, "novelty_limit": np.array([scaler.novelty_limit])}
         if fold is self.study.folds[0]:
             self.fitted[name] = fitted
         if not wanted:
             return {}
-        directions = main_directions(scaler(features[sample_of(teaching)]))
-        arrays = {"reduced": scaler.project(features, directions)}
-        if text is not None:
-            names = list(self.concept_sources)
-            labels = self.concept_labels(fold, training=True).reindex(columns=names).to_numpy(float)
-            text = text * scaler.scale[:, None]
-            noise = np.random.default_rng(0).standard_normal((len(text), CONTROL_DRAWS * len(names)), np.float32)
-            along = scaler.project(features, np.hstack([text, noise]))
-            spread = along[fold.train].std(0).clip(1e-12)
-            text_scores, random_scores = np.split(along / spread, [len(names)], axis=1)
-            detectors, left_out = fit_detectors(
-                arrays["reduced"], directions, labels, text_scores, text / spread[: len(names)]
-            )
-            arrays["concepts"] = np.where(np.isnan(left_out), detectors(scaler, features), left_out)
-            # The head also sees each case with its labels filled in, so that it weighs a user's corrections rightly.
-            known = ~np.isnan(labels) & [source == "labelled" for source in self.concept_sources.values()]
-            if known[fold.train].any():
-                arrays["corrected"] = np.where(known, labels, arrays["concepts"])
-            arrays["random_concepts"] = sigmoid(random_scores.astype(float))
-            arrays["prior"] = np.array([self.vocabulary.prior(concept) for concept in names])
-            fitted |= {"detector_weights": detectors.weights, "detector_intercepts": detectors.intercepts}
+        directions = main_directions(scaler(features.rows(sample_of(teaching))))
+        if text is None:
+            return {"reduced": scaler.project(features.windows(), features.count, directions)[0]}
+        names = list(self.concept_sources)
+        labels = self.concept_labels(fold, training=True).reindex(columns=names).to_numpy(float)
+        text = text * scaler.scale[:, None]
+        noise = np.random.default_rng(0).standard_normal((len(text), CONTROL_DRAWS * len(names)), np.float32)
+        reduced, along = scaler.project(features.windows(), features.count, directions, np.hstack([text, noise]))
+        spread = along[fold.train].std(0).clip(1e-12)
+        text_scores, random_scores = np.split(along / spread, [len(names)], axis=1)
+        detectors, left_out = fit_detectors(reduced, directions, labels, text_scores, text / spread[: len(names)])
+        fitted |= {"detector_weights": detectors.weights, "detector_intercepts": detectors.intercepts}
+        detected = np.concatenate([detectors(scaler, window) for window in features.windows()])
+        arrays = {
+            "reduced": reduced,
+            "concepts": np.where(np.isnan(left_out), detected, left_out),
+            "random_concepts": sigmoid(random_scores.astype(float)),
+            "prior": np.array([self.vocabulary.prior(concept) for concept in names]),
+        }
+        # The head also sees each case with its labels filled in, so that it weighs a user's corrections rightly.
+        known = ~np.isnan(labels) & [source == "labelled" for source in self.concept_sources.values()]
+        if known[fold.train].any():
+            arrays["corrected"] = np.where(known, labels, arrays["concepts"])
         return arrays
 
-    def _text_directions(self, parts: list[Backbone], features: list[dict[str, np.ndarray]]) -> np.ndarray:
+    def _text_directions(self, parts: list[Backbone], stored: list[Selection]) -> np.ndarray:
         """Features × concepts: each concept's prompts, less the reference, in each backbone's embedding."""
         groups = [self.vocabulary.concept_prompts(concept) for concept in self.concept_sources]
         reference, blocks = self.vocabulary.reference, []
-        for part, columns in zip(parts, features, strict=True):
+        for part, selection in zip(parts, stored, strict=True):
             vectors = prompt_vectors(
                 self.recipe.store, part, [reference, *(text for group in groups for text in group)]
             )
             means = unit(np.array([np.mean([vectors[text] for text in group], 0) for group in groups]))
-            blocks.append(
-                {"embedding": means - vectors[reference], "middle": np.zeros((len(groups), columns["middle"].shape[1]))}
-            )
+            width = selection.load(["middle"], slice(1))["middle"].shape[1]
+            blocks.append({"embedding": means - vectors[reference], "middle": np.zeros((len(groups), width))})
         return joined(blocks).T
 
     @cached_property

@@ -20,7 +20,8 @@ class Detectors:
     intercepts: np.ndarray
 
     def __call__(self, scaler: Scaler, features: np.ndarray) -> np.ndarray:
-        return sigmoid(scaler.project(features, self.weights).astype(float) + self.intercepts)
+        (logits,) = scaler.project([features], len(features), self.weights)
+        return sigmoid(logits.astype(float) + self.intercepts)
 
 
 def learnable(labels: np.ndarray) -> np.ndarray:
@@ -63,11 +64,12 @@ class _Ridge:
     """One decomposition serves every penalty and target, and gives leave-one-out errors in closed form."""
 
     def __init__(self, x: np.ndarray):
+        """`x` is overwritten, since it can be gigabytes."""
         self.centre = x.mean(0)
-        x = x - self.centre
+        x -= self.centre
         self.variances, self.axes = np.linalg.eigh((x.T @ x).astype(float))
         self.rotated = x @ self.axes.astype(np.float32)
-        self.squared = self.rotated**2
+        self.squared = np.square(self.rotated, out=x)
 
     def _shrunk(self, y: np.ndarray, penalty: float) -> np.ndarray:
         return self.rotated.T @ (y - y.mean(0)).astype(np.float32) / (self.variances + penalty)[:, None]

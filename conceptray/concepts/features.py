@@ -1,9 +1,11 @@
 """Standardises the backbone's features and finds their main directions. No label is used."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
+COLUMNS = ["embedding", "middle"]
 DIRECTIONS = 1024
 FITTED_ROWS = 8192
 BLOCK = 2048
@@ -12,7 +14,7 @@ NOVELTY_MARGIN = 1.2
 
 def joined(parts: list[dict[str, np.ndarray]]) -> np.ndarray:
     """Each backbone's embedding and middle layers, side by side."""
-    return np.concatenate([part[name] for part in parts for name in ("embedding", "middle")], -1, dtype=np.float16)
+    return np.concatenate([part[name] for part in parts for name in COLUMNS], -1, dtype=np.float16)
 
 
 @dataclass(frozen=True)
@@ -24,8 +26,8 @@ class Scaler:
     novelty_limit: float = np.inf
 
     @classmethod
-    def fit(cls, features: np.ndarray, rows: np.ndarray) -> "Scaler":
-        sample = features[sample_of(rows)].astype(np.float32)
+    def fit(cls, features: np.ndarray) -> "Scaler":
+        sample = features.astype(np.float32)
         mean, spread = sample.mean(0), sample.std(0)
         scale = (spread + 1e-3 * np.median(spread) + 1e-8) * np.float32(np.sqrt(len(spread)))
         lengths = np.linalg.norm((sample - mean) / scale, axis=1)
@@ -37,9 +39,16 @@ class Scaler:
         standard /= self.scale
         return standard
 
-    def project(self, features: np.ndarray, directions: np.ndarray) -> np.ndarray:
-        blocks = range(0, len(features), BLOCK)
-        return np.concatenate([self(features[start : start + BLOCK]) @ directions for start in blocks])
+    def project(self, windows: Iterable[np.ndarray], count: int, *bases: np.ndarray) -> list[np.ndarray]:
+        """The standard features along each basis, in one pass over `count` rows that come a window at a time."""
+        projected, done = [np.empty((count, basis.shape[1]), np.result_type(basis, np.float32)) for basis in bases], 0
+        for window in windows:
+            for start in range(0, len(window), BLOCK):
+                standard = self(window[start : start + BLOCK])
+                for basis, rows in zip(bases, projected, strict=True):
+                    rows[done : done + len(standard)] = standard @ basis
+                done += len(standard)
+        return projected
 
 
 def sample_of(rows: np.ndarray) -> np.ndarray:

@@ -8,14 +8,26 @@ import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
 
 import conceptray
 from conceptray import terminal
-from conceptray.distributed.machines import NodeKind, alive, autoscaler_config, is_on_network_disk, node_kinds
+from conceptray.distributed.machines import (
+    NodeKind,
+    alive,
+    autoscaler_config,
+    is_on_network_disk,
+    node_kinds,
+    with_gpus,
+)
 from conceptray.errors import UserError
 from conceptray.store import files
 from conceptray.store.tables import Store
 
+if TYPE_CHECKING:
+    from ray import ObjectRef
+
+T = TypeVar("T")
 QUIET = {
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
     "RAY_DATA_DISABLE_PROGRESS_BARS": "1",
@@ -42,7 +54,8 @@ class Cluster(ExitStack):
     def __init__(self, store: Store, locations: list[str], cpus: int | None = None, gpus: int | None = None):
         super().__init__()
         self.store, self.local_cpus, self.kinds = store, cpus, list[NodeKind]()
-        self.promised = [NodeKind(4, 1, gpus, rented=True)] if gpus else []
+        self.wanted_gpus = gpus
+        self.growable: list[NodeKind] | None = None  # None if unknown.
         self.local_paths = [uri for uri in (store.marker, *locations) if not files.is_s3(uri)]
 
     def connect(self) -> list[NodeKind]:
@@ -62,9 +75,11 @@ class Cluster(ExitStack):
                         ray.init("local", num_cpus=self.local_cpus, include_dashboard=False, **options)
                 self.callback(ray.shutdown)
             self.callback(setattr, self, "kinds", [])
-            config = autoscaler_config()
-            self.kinds = [kind for kind in node_kinds(config) if not (self.promised and kind.gpus)] + self.promised
-            in_cloud = config.get("provider", {}).get("type") in CLOUDS and any(kind.rented for kind in self.kinds)
+            config = autoscaler_config() if joining else {}
+            kinds = node_kinds(config or {})
+            self.growable = None if config is None else [kind for kind in kinds if kind.rented]
+            self.kinds = with_gpus(kinds, self.wanted_gpus, limits_known=config is not None)
+            in_cloud = config and config.get("provider", {}).get("type") in CLOUDS and self.growable
             for path in self.local_paths if in_cloud else ():  # Before a machine is rented in vain.
                 if not is_on_network_disk(path):
                     raise _unshared(path)
@@ -82,11 +97,23 @@ class Cluster(ExitStack):
         self.wait_for({"CPU": 1})
         return {"CPU": 1}, sum(kind.cpus * kind.count for kind in kinds)
 
+    def share(self, value: T) -> "ObjectRef[T]":
+        """One copy in Ray's object store serves every worker of a node."""
+        import ray
+
+        self.connect()
+        return ray.put(value)
+
     def wait_for(self, resources: dict[str, float]) -> None:
         """Ray would wait for ever for a machine that the cloud never delivers."""
         import ray
 
         if not any(all(node.get(name, 0) >= need for name, need in resources.items()) for node in alive()):
+            if self.growable is not None and not any(kind.holds(resources) for kind in self.growable):
+                raise UserError(
+                    f"The Ray cluster has no node with {resources}, and can't grow one. "
+                    "Add such a node, then run the same command again."
+                )
             with terminal.stage("Waiting for the autoscaler to start a worker"):
                 group = ray.util.placement_group([resources])
                 delivered = group.wait(NODE_PATIENCE)

@@ -29,13 +29,13 @@ class Pool:
 
 def plan_pool(kinds: list[NodeKind], device: str) -> Pool:
     """Several actors share a GPU, so that all of its machine's cores decode for it."""
-    with_gpus = [kind for kind in kinds if kind.gpus and kind.cpus and device != "cpu"]
-    if device == "gpu" and not with_gpus:
-        raise UserError("--device gpu: the cluster has no GPU and can't grow one. On KubeRay, pass --gpus N.")
-    if with_gpus:
-        cores = max(min(kind.cpus // kind.gpus for kind in with_gpus), 1)
+    gpu_kinds = [kind for kind in kinds if kind.gpus and kind.cpus and device != "cpu"]
+    if device == "gpu" and not gpu_kinds:
+        raise UserError("A GPU was asked for, but the cluster has none and can't grow one. On KubeRay, pass --gpus N.")
+    if gpu_kinds:
+        cores = max(min(kind.cpus // kind.gpus for kind in gpu_kinds), 1)
         sharers = min(math.ceil(cores / ACTOR_CPUS), 4)
-        size = sum(min(kind.gpus, kind.cpus) * kind.count for kind in with_gpus) * sharers
+        size = sum(min(kind.gpus, kind.cpus) * kind.count for kind in gpu_kinds) * sharers
         return Pool(cores // sharers, math.floor(100 / sharers) / 100, size)
     sizes = [kind for kind in kinds if kind.cpus]
     smallest = min(kind.cpus for kind in sizes)
@@ -69,8 +69,9 @@ def fill_store(cluster: Cluster, images: pd.DataFrame, recipe: Recipe, device: s
     if not (total := count(chunks)):
         terminal.note(f"Embedding: nothing to do, all {len(images):,} images are in the store or known to be bad")
         return 0
-    pool = plan_pool(cluster.connect(), device)
-    cluster.wait_for({"CPU": pool.cpus} | ({"GPU": pool.gpus} if pool.gpus else {}))
+    pool = plan_pool(cluster.connect(), "gpu" if device == "auto" and cluster.wanted_gpus else device)
+    needs = {"CPU": pool.cpus} | ({"GPU": pool.gpus} if pool.gpus else {})
+    cluster.wait_for(needs)
     from ray.exceptions import RayError
 
     finished: list[dict[str, Any]] = []
@@ -80,13 +81,17 @@ def fill_store(cluster: Cluster, images: pd.DataFrame, recipe: Recipe, device: s
             try:
                 _one_pass(chunks, recipe, pool, suspects, finished, advance)
                 break
-            except RayError:
+            except RayError as error:
                 left = missing_chunks(images, recipe)
                 fruitless = fruitless + 1 if count(left) == count(chunks) else 0
                 if fruitless == FRUITLESS_PASSES:
-                    raise
+                    raise UserError(
+                        f"Workers died {FRUITLESS_PASSES} times in a row without finishing an image, most often for "
+                        f"lack of memory. Try fewer --backbones or --cpus. Ray says: {error}"
+                    ) from None
                 terminal.warn("A worker was lost. Going on, with the files that it may have held tried one by one.")
                 chunks, suspects = left, 2 * pool.size + 2
+                cluster.wait_for(needs)
     numbers = ", ".join(sorted({row["numbers"] for row in finished}))
     terminal.note(f"  {numbers}, on {len({row['node'] for row in finished})} node(s)")
     return total

@@ -8,6 +8,7 @@ from typing import Any
 import psutil
 import yaml
 
+CPUS_PER_GPU = 4
 NETWORK_FILESYSTEMS = ("nfs", "lustre", "cifs", "smb", "ceph", "gpfs", "beegfs", "fuse")
 
 
@@ -18,6 +19,9 @@ class NodeKind:
     count: int  # At most; the autoscaler may still have to start them.
     rented: bool = False
 
+    def holds(self, resources: dict[str, float]) -> bool:
+        return self.cpus >= resources.get("CPU", 0) and self.gpus >= resources.get("GPU", 0)
+
 
 def alive() -> list[dict[str, Any]]:
     import ray
@@ -25,17 +29,23 @@ def alive() -> list[dict[str, Any]]:
     return [node["Resources"] for node in ray.nodes() if node["Alive"]]
 
 
-def autoscaler_config() -> dict[str, Any]:
-    """Ray has no interface for this, so the file is found on the command line of this cluster's autoscaler."""
+def autoscaler_config() -> dict[str, Any] | None:
+    """Empty for a cluster of fixed size, and None where the autoscaler runs out of sight, as KubeRay's does.
+
+    Ray has no interface for this, so the file is found on the command line of this cluster's monitor.
+    """
     import ray
 
     port = ray.get_runtime_context().gcs_address.rpartition(":")[2]
     for process in psutil.process_iter(["cmdline"]):
-        options = dict(part.split("=", 1) for part in process.info["cmdline"] or () if "=" in part)
-        if options.get("--gcs-address", "").endswith(f":{port}") and "--autoscaling-config" in options:
+        command = process.info["cmdline"] or ()
+        options = dict(part.split("=", 1) for part in command if "=" in part)
+        if options.get("--gcs-address", "").endswith(f":{port}") and any(p.endswith("/monitor.py") for p in command):
+            if "--autoscaling-config" not in options:
+                return {}
             path = Path(process.cwd(), os.path.expanduser(options["--autoscaling-config"]))
             return yaml.safe_load(path.read_text())
-    return {}
+    return None
 
 
 def node_kinds(config: dict[str, Any]) -> list[NodeKind]:
@@ -49,6 +59,20 @@ def node_kinds(config: dict[str, Any]) -> list[NodeKind]:
         if head or count:
             kinds.append(kind(node.get("resources", {}), 1 if head else count, not head))
     return kinds if any(own.cpus for own in kinds) else [kind(resources, 1, False) for resources in alive()]
+
+
+def with_gpus(kinds: list[NodeKind], wanted: int | None, limits_known: bool) -> list[NodeKind]:
+    """`--gpus` stands for machines that can't be seen, or else picks that many of the cluster's own."""
+    if not wanted:
+        return kinds
+    others, own = [kind for kind in kinds if not kind.gpus], [kind for kind in kinds if kind.gpus]
+    if not limits_known:
+        return [*others, NodeKind(CPUS_PER_GPU, 1, wanted, rented=True)]
+    if not own:
+        return kinds
+    cpus = min(CPUS_PER_GPU, *(max(kind.cpus // kind.gpus, 1) for kind in own))
+    count = min(wanted, sum(kind.gpus * kind.count for kind in own))
+    return [*others, NodeKind(cpus, 1, count, rented=True)]
 
 
 def is_on_network_disk(path: str) -> bool:

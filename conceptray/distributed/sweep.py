@@ -2,9 +2,9 @@
 
 import io
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import redirect_stdout
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from conceptray import terminal
 from conceptray.distributed.cluster import Cluster, raising_user_errors, silence
@@ -13,15 +13,22 @@ from conceptray.methods.trial import Inputs, run_trial
 from conceptray.store import files
 from conceptray.store.outcomes import write_outcome
 
+if TYPE_CHECKING:
+    from ray import ObjectRef
 
-def _trainable(config: dict[str, Any], inputs: Mapping[tuple[str, int], Inputs]) -> dict[str, float]:
+Shared = dict[tuple[str, int], "ObjectRef[Inputs]"]  # By backbone and fold.
+
+
+def _trainable(config: dict[str, Any], inputs: Shared) -> dict[str, float]:
+    import ray
+
     trial = Trial(**config["job"]["trial"])
-    outcome = run_trial(trial, inputs[trial.backbone, trial.fold])
+    outcome = run_trial(trial, ray.get(inputs[trial.backbone, trial.fold]))
     write_outcome(config["job"]["uri"], outcome)
     return {"validation_auc": outcome.validation_auc}
 
 
-def run_sweep(cluster: Cluster, trials: dict[Trial, str], inputs: Mapping[tuple[str, int], Inputs]) -> None:
+def run_sweep(cluster: Cluster, trials: dict[Trial, str], inputs: Shared) -> None:
     """Each trial writes its outcome to its URI. Those files, and not Tune's state, are what a rerun resumes from."""
     resources, places = cluster.room_for_fits()
     from ray import tune

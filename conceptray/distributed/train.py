@@ -15,6 +15,7 @@ from conceptray.store import files
 from conceptray.store.outcomes import write_outcome
 
 if TYPE_CHECKING:
+    from ray import ObjectRef
     from torch import Tensor
 
 STEPS_BETWEEN_CHECKPOINTS = 5000
@@ -28,7 +29,9 @@ def load_libraries(cluster: Cluster) -> None:
         importlib.import_module(name)
 
 
-def train_projection(cluster: Cluster, trial: Trial, inputs: Inputs, uri: str, name: str, workers: int) -> None:
+def train_projection(
+    cluster: Cluster, trial: Trial, inputs: "ObjectRef[Inputs]", uri: str, name: str, workers: int
+) -> None:
     """A run of the same `name` resumes from its last checkpoint."""
     run_training(cluster, _projection_worker, {"trial": trial, "inputs": inputs, "uri": uri}, name, workers)
 
@@ -84,7 +87,8 @@ def load_checkpoint() -> dict[str, "Tensor"] | None:
     return None
 
 
-def _projection_worker(trial: Trial, inputs: Inputs, uri: str) -> None:
+def _projection_worker(trial: Trial, inputs: "ObjectRef[Inputs]", uri: str) -> None:
+    import ray
     import torch.distributed
 
     from conceptray.methods.projection import BATCH, Team
@@ -97,6 +101,6 @@ def _projection_worker(trial: Trial, inputs: Inputs, uri: str) -> None:
         if int(state["epoch"]) % every == 1 % every:
             save_checkpoint(state, {"epoch": int(state["epoch"]), "validation_loss": float(state["least_loss"])})
 
-    outcome = run_trial(trial, inputs, team=team, state=load_checkpoint(), after_epoch=after_epoch)
+    outcome = run_trial(trial, ray.get(inputs), team=team, state=load_checkpoint(), after_epoch=after_epoch)
     if rank == 0:
         write_outcome(uri, outcome)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from conceptray.encoders.backbones import Backbone
 from conceptray.store.fingerprints import fingerprints
-from conceptray.store.tables import Store, Table
+from conceptray.store.tables import WINDOW, Store, Table
 
 CHUNK = 256
 FACTS = "facts/1"
@@ -106,8 +106,12 @@ def _among(values: pd.Series, known: pd.Series) -> np.ndarray:
 
 def _add_ids(table: Table, images: pd.DataFrame) -> None:
     """An image that is stored under another name gets a copy of that row."""
-    if len(images):
-        columns = table.load(images.key) | {"id": images.id.to_numpy()}
-        for start in range(0, len(images), CHUNK):
-            rows = range(start, min(start + CHUNK, len(images)))
+    if images.empty:
+        return
+    stored = table.select(images.key)
+    for window in (slice(start, start + WINDOW) for start in range(0, len(images), WINDOW)):
+        ids = images.id.iloc[window].to_numpy()
+        columns = stored.load(None, window) | {"id": ids}
+        for start in range(0, len(ids), CHUNK):
+            rows = range(start, min(start + CHUNK, len(ids)))
             table.append([{name: values[row] for name, values in columns.items()} for row in rows])

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+BLOCK = 8192
+
 
 def sigmoid(x: np.ndarray) -> np.ndarray:
     return 0.5 * (1 + np.tanh(0.5 * x))
@@ -25,21 +27,21 @@ def fit_logistic(
     start: np.ndarray | None = None,
 ) -> np.ndarray:
     """Return the coefficients and, last, the unpenalised intercept. `offset` is added to every row's logit."""
-    x = np.column_stack([x, np.ones(len(x), x.dtype)])
-    penalties = np.append(np.full(x.shape[1] - 1, penalty), 1e-6)
+    penalties = np.append(np.full(x.shape[1], penalty), 1e-6)
 
     def logits(beta: np.ndarray) -> np.ndarray:
-        return x @ beta.astype(x.dtype) + offset
+        return x @ beta[:-1].astype(x.dtype) + beta[-1] + offset
 
     def cost(beta: np.ndarray) -> float:
         return log_loss(logits(beta), targets, weights) + penalties @ beta**2 / 2
 
-    beta = np.zeros(x.shape[1]) if start is None else start
+    beta = np.zeros(len(penalties)) if start is None else start
     for _ in range(50):
         probabilities = sigmoid(logits(beta))
-        gradient = (weights * (probabilities - targets)).astype(x.dtype) @ x + penalties * beta
-        scaled = x * np.sqrt(weights * probabilities * (1 - probabilities)).astype(x.dtype)[:, None]
-        step = np.linalg.solve(scaled.T @ scaled + np.diag(penalties), gradient)
+        errors = weights * (probabilities - targets)
+        gradient = np.append(errors.astype(x.dtype) @ x, errors.sum()) + penalties * beta
+        curvature = _gram(x, np.sqrt(weights * probabilities * (1 - probabilities)).astype(x.dtype))
+        step = np.linalg.solve(curvature + np.diag(penalties), gradient)
         before = cost(beta)
         while cost(beta - step) > before and np.abs(step).max() > 1e-9:
             step /= 2
@@ -47,6 +49,16 @@ def fit_logistic(
         if gradient @ step < 1e-5 * len(x):
             break
     return beta
+
+
+def _gram(x: np.ndarray, scales: np.ndarray) -> np.ndarray:
+    """Of the scaled rows with a column of ones. It goes by blocks, so that `x` is never copied whole."""
+    total = np.zeros((x.shape[1] + 1,) * 2)
+    for start in range(0, len(x), BLOCK):
+        own = scales[start : start + BLOCK, None]
+        scaled = np.hstack([x[start : start + BLOCK] * own, own])
+        total += scaled.T @ scaled
+    return total
 
 
 def platt(scores: np.ndarray, targets: np.ndarray, weights: np.ndarray | None = None) -> tuple[float, float]:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from conceptray.concepts.features import COLUMNS
 from conceptray.images.decode import decode_image
 from conceptray.methods.task import Outcome, Trial
 from conceptray.model import Model
@@ -79,9 +80,7 @@ def gallery(bench: Workbench, model: Model, outcome: Outcome, with_images: bool)
     tables = [
         bench.recipe.store.table(bench.recipe.embeddings(part)) for part in bench.backbones[model.card["backbone"]]
     ]
-    explanations = model.explain(
-        cases.id.tolist(), [table.load(cases.key, ["embedding", "middle"]) for table in tables]
-    )
+    explanations = model.explain(cases.id.tolist(), [table.load(cases.key, COLUMNS) for table in tables])
     return [
         explanation.to_dict() | {"kind": kind, "label": label, "picture": _thumbnail(uri) if with_images else None}
         for explanation, kind, label, uri in zip(explanations, cases.kind, cases.label, cases.image, strict=True)

@@ -27,6 +27,10 @@ class StorageError(UserError):
     """The storage failed, which says nothing about the file that was asked for."""
 
 
+class DamagedFile(UserError):
+    """Its bytes arrived, and are not what was written."""
+
+
 def is_s3(uri: str) -> bool:
     return uri.startswith("s3://")
 
@@ -170,7 +174,10 @@ def delete(uri: str) -> None:
 
 
 def read_json(uri: str) -> Any:
-    return json.loads(read(uri))
+    try:
+        return json.loads(read(uri))
+    except ValueError:
+        raise DamagedFile(f"{uri} is damaged. Restore it, or run the benchmark again with another --output.") from None
 
 
 def write_json(uri: str, value: object) -> None:

@@ -15,6 +15,7 @@ from conceptray.store import files
 
 FORMAT = 1
 READERS = 16
+WINDOW = 32_768  # The most rows of wide vectors that are read at once: 0.5 GB for a ViT-B.
 
 
 class DamagedTable(files.StorageError):
@@ -28,9 +29,9 @@ class Store:
     @classmethod
     def open(cls, uri: str) -> "Store":
         store = cls(files.absolute(uri))
-        if files.is_file(store.marker):
+        try:
             files.check_format(files.read_json(store.marker)["format"], FORMAT, f"The store {store.root}")
-        else:
+        except (FileNotFoundError, NotADirectoryError, files.DamagedFile):
             files.write_json(store.marker, {"format": FORMAT})
         return store
 
@@ -60,32 +61,22 @@ class Table:
         wanted = ["id", "key", *columns]
         parts = [
             table.append_column("file", pa.repeat(name, len(table)))
-            for name, table in self._read(files.listing(self.folder), wanted)
+            for name, table in self.read(files.listing(self.folder), wanted)
         ]
         return pa.concat_tables(parts).to_pandas() if parts else pd.DataFrame(columns=[*wanted, "file"], dtype=str)
 
-    def load(self, keys: Sequence[str] | pd.Series, columns: list[str] | None = None) -> dict[str, np.ndarray]:
-        """Columns as arrays in the order of `keys`, filled one file at a time."""
-        codes, unique = pd.factorize(pd.Series(keys, dtype=str))
-        index = self.index().drop_duplicates("key")
-        names = list(index.file[unique.get_indexer(index.key) >= 0].unique())
-        arrays: dict[str, np.ndarray] = {}
-        filled = np.zeros(len(unique), bool)
-        for _, table in self._read(names, columns and ["key", *columns]):
-            places = unique.get_indexer(table["key"].to_pandas())
-            used = places >= 0
-            filled[places[used]] = True
-            for name in columns or table.column_names:
-                values = _array(table[name].combine_chunks())
-                if name not in arrays:
-                    arrays[name] = np.empty((len(unique), *values.shape[1:]), values.dtype)
-                arrays[name][places[used]] = values[used]
-        if not filled.all():
-            raise DamagedTable(f"{self.folder} lost {(~filled).sum():,} rows. Run the same command again.")
-        return arrays if len(unique) == len(codes) else {name: values[codes] for name, values in arrays.items()}
+    def select(self, keys: Sequence[str] | pd.Series) -> "Selection":
+        index, wanted = self.index().drop_duplicates("key"), pd.Index(keys, dtype=str)
+        holders = pd.Categorical(index.file).take(pd.Index(index.key).get_indexer(wanted), allow_fill=True)
+        return Selection(self, wanted, holders)
 
-    def _read(self, names: list[str], columns: list[str] | None) -> Iterator[tuple[str, pa.Table]]:
-        def read(name: str) -> pa.Table | None:
+    def load(self, keys: Sequence[str] | pd.Series, columns: list[str] | None = None) -> dict[str, np.ndarray]:
+        return self.select(keys).load(columns)
+
+    def read(self, names: list[str], columns: list[str] | None) -> Iterator[tuple[str, pa.Table]]:
+        """The files of those names, a few at a time. A damaged one is removed and left out."""
+
+        def read_file(name: str) -> pa.Table | None:
             uri = files.join(self.folder, name)
             try:
                 return files.read_parquet(uri, columns)
@@ -100,9 +91,40 @@ class Table:
         with ThreadPoolExecutor(READERS if files.is_s3(self.folder) else 2) as pool:
             for start in range(0, len(names), 2 * READERS):
                 batch = names[start : start + 2 * READERS]
-                for name, table in zip(batch, pool.map(read, batch), strict=True):
+                for name, table in zip(batch, pool.map(read_file, batch), strict=True):
                     if table is not None:
                         yield name, table
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Rows of a table in a chosen order, located once so that any part of them can be read by itself."""
+
+    table: Table
+    keys: pd.Index
+    holders: pd.Categorical  # The file of each key.
+
+    def load(self, columns: list[str] | None, rows: slice | np.ndarray = slice(None)) -> dict[str, np.ndarray]:
+        """Columns as arrays, filled one file at a time."""
+        codes, unique = pd.factorize(self.keys[rows])
+        first = np.unique(codes, return_index=True)[1]
+        arrays: dict[str, np.ndarray] = {}
+        filled = np.zeros(len(unique), bool)
+        for _, table in self.table.read(list(self.holders[rows].dropna().unique()), columns and ["key", *columns]):
+            places = unique.get_indexer(table["key"].to_pandas())
+            used = places >= 0
+            filled[places[used]] = True
+            for name in columns or table.column_names:
+                values = _array(table[name].combine_chunks())
+                if name not in arrays:
+                    arrays[name] = np.empty((len(codes), *values.shape[1:]), values.dtype)
+                arrays[name][first[places[used]]] = values[used]
+        if not filled.all():
+            raise DamagedTable(f"{self.table.folder} lost {(~filled).sum():,} rows. Run the same command again.")
+        repeats = np.flatnonzero(first[codes] != np.arange(len(codes)))
+        for values in arrays.values():
+            values[repeats] = values[first[codes[repeats]]]
+        return arrays
 
 
 def _column(values: list[Any]) -> pa.Array:

@@ -10,7 +10,7 @@ def test_left_out_errors_equal_refitting():
     rng = np.random.default_rng(0)
     x, y = rng.normal(size=(15, 30)).astype(np.float32), rng.normal(size=(15, 1))
     refitted = [y[row] - Ridge(2).fit(np.delete(x, row, 0), np.delete(y, row)).predict(x[[row]]) for row in range(15)]
-    np.testing.assert_allclose(_Ridge(x).left_out_errors(y, 2), refitted, atol=1e-3)
+    np.testing.assert_allclose(_Ridge(x.copy()).left_out_errors(y, 2), refitted, atol=1e-3)
 
 
 def test_partly_filled_labels_teach_and_an_empty_column_keeps_its_prompt():

@@ -13,7 +13,7 @@ from support import ROOT, Job, conceptray, descendants, upload, wait_until
 from conceptray.datasets.demo import write_demo
 from conceptray.distributed.cluster import Cluster
 from conceptray.distributed.embed import Pool, plan_pool
-from conceptray.distributed.machines import NodeKind, node_kinds
+from conceptray.distributed.machines import NodeKind, node_kinds, with_gpus
 from conceptray.errors import UserError
 from conceptray.store import files
 from conceptray.store.tables import Store
@@ -29,6 +29,13 @@ def test_the_pool_fits_the_machines():
     assert plan_pool([laptop, gpus], "cpu").gpus == 0
     with pytest.raises(UserError, match="can't grow one"):
         plan_pool([laptop], "gpu")
+
+
+def test_gpus_stands_for_unseen_machines_or_picks_among_known_ones():
+    head, gpus = NodeKind(4, 0, 1), NodeKind(2, 1, 8, rented=True)
+    assert plan_pool(with_gpus([head], 3, limits_known=False), "auto") == Pool(4, 1, 3)
+    assert plan_pool(with_gpus([head, gpus], 3, limits_known=True), "auto") == Pool(2, 1, 3)
+    assert plan_pool(with_gpus([head, gpus], 99, limits_known=True), "auto").size == 8
 
 
 def test_cluster_yaml_passes_rays_schema_and_is_closed_to_the_world():
@@ -63,7 +70,7 @@ def test_the_whole_job_on_s3_across_three_nodes_with_pretend_gpus(s3, tmp_path):
     assert "probability" in explained.stdout and len(files.listing(f"{s3.uri}/cases")) == 2
 
 
-def test_a_path_that_other_nodes_cannot_see_is_refused(tmp_path, monkeypatch):
+def test_an_unshared_path_and_a_node_that_cannot_come_are_refused(tmp_path, monkeypatch):
     with RayCluster("--num-cpus=0") as nodes:
         nodes.add_node(cpus=1)
         monkeypatch.setenv("RAY_ADDRESS", nodes.address)
@@ -71,6 +78,9 @@ def test_a_path_that_other_nodes_cannot_see_is_refused(tmp_path, monkeypatch):
         private = f"/proc/self/task/{os.getpid()}"
         with Cluster(Store.open(str(tmp_path)), [private]) as cluster, pytest.raises(UserError, match="aws s3 sync"):
             cluster.connect()
+        with Cluster(Store.open(str(tmp_path)), []) as cluster, pytest.raises(UserError, match="can't grow one"):
+            cluster.connect()
+            cluster.wait_for({"CPU": 1, "GPU": 1})
         rented = yaml.safe_load((ROOT / "cluster.yaml").read_text())
         monkeypatch.setattr("conceptray.distributed.cluster.autoscaler_config", lambda: rented)
         with Cluster(Store.open(str(tmp_path)), []) as cluster, pytest.raises(UserError, match=r"can't see .*store"):

@@ -23,15 +23,16 @@ def test_two_workers_match_one_and_the_trials_loop(tmp_path):
         labels, np.arange(100, 130), np.arange(100, 130), epochs=6, prompts=prompts, arrays={"embedding": images}
     )
     with Cluster(Store.open(str(tmp_path)), [], cpus=2) as cluster:
+        shared = cluster.share(inputs)
         # 65 rows leave a last batch of one, so that the second worker has no row in it.
         for size, workers in ((64, 2), (65, 2), (65, 1)):
             trial = Trial("b", "projection", size, 0, 0, 0.01, full=True)
-            train_projection(cluster, trial, inputs, uri := str(tmp_path / "outcome"), f"{size}-{workers}", workers)
+            train_projection(cluster, trial, shared, uri := str(tmp_path / "outcome"), f"{size}-{workers}", workers)
             np.testing.assert_allclose(
                 read_outcome(uri).arrays["layer"], run_trial(trial, inputs).arrays["layer"], atol=1e-5
             )
         with pytest.raises(UserError, match="the cluster has 2"):
-            train_projection(cluster, trial, inputs, uri, "three", 3)
+            train_projection(cluster, trial, shared, uri, "three", 3)
 
 
 def test_a_segmenter_is_trained_and_then_masks_a_run_and_its_explanations(lesions, tmp_path):

@@ -5,11 +5,14 @@ import pandas as pd
 import pytest
 from support import noise_image
 
+from conceptray.concepts.features import Scaler
 from conceptray.datasets.load import load_dataset
+from conceptray.encoders.backbones import Backbone
 from conceptray.errors import UserError
 from conceptray.extraction.plan import FACTS, Recipe, add_keys, count, missing_chunks, with_failures
 from conceptray.extraction.worker import Worker
 from conceptray.store import files
+from conceptray.store.features import StoredFeatures
 from conceptray.store.fingerprints import fingerprints
 from conceptray.store.run import Run
 from conceptray.store.tables import DamagedTable, Store
@@ -43,6 +46,41 @@ def test_a_damaged_file_is_never_read(root, damage):
     with pytest.raises(DamagedTable):
         table.load(["k1"])
     assert table.index().empty
+
+
+def test_features_are_the_same_whole_and_by_windows(tmp_path, monkeypatch):
+    table, rng = Store.open(str(tmp_path)).table("t"), np.random.default_rng(0)
+    vectors = rng.normal(size=(50, 6)).astype(np.float16)
+    for part in rng.permutation(50).reshape(5, 10):
+        table.append(
+            [{"id": str(n), "key": str(n), "embedding": vectors[n, :2], "middle": vectors[n, 2:]} for n in part]
+        )
+    order = rng.integers(0, 50, 70)
+    for window in (8, 100):
+        monkeypatch.setattr("conceptray.store.features.WINDOW", window)
+        features = StoredFeatures([table.select(order.astype(str))])
+        assert max(map(len, features.windows())) <= window
+        np.testing.assert_array_equal(features.rows(np.array([3, 60])), vectors[order[[3, 60]]])
+        (projected,) = Scaler(np.zeros(6), np.ones(6)).project(features.windows(), 70, np.eye(6))
+        np.testing.assert_array_equal(projected, vectors[order])
+
+
+def test_renamed_images_are_copied_and_not_embedded(tmp_path, monkeypatch):
+    monkeypatch.setattr("conceptray.extraction.plan.WINDOW", 2)
+    recipe = Recipe(Store.open(str(tmp_path)), (Backbone("b", "b"),))
+    (table := recipe.store.table(recipe.embeddings(recipe.backbones[0]))).append(rows(*range(5)))
+    names = {"id": [f"new{n}" for n in range(5)], "key": [f"k{n}" for n in range(5)]}
+    assert not missing_chunks(pd.DataFrame(names).assign(image="", blackout="", mask="", failure=""), recipe)
+    stored = pd.read_parquet(table.folder).set_index("id").vector
+    assert len(stored) == 10 and [stored[name][0] for name in names["id"]] == [0, 1, 2, 3, 4]
+
+
+def test_a_cut_marker_is_mended_and_a_cut_record_is_named(root):
+    files.write(marker := Store.open(root).marker, '{"for')
+    assert Store.open(root) and files.read_json(marker) == {"format": 1}
+    files.write(f"{root}/run.json", '{"for')
+    with pytest.raises(UserError, match=r"run\.json is damaged"):
+        Run(root).claim({}, "key", overwrite=False)
 
 
 def test_a_newer_store_is_refused(root):
