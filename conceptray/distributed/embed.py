@@ -2,7 +2,6 @@
 
 import json
 import math
-import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -44,18 +43,22 @@ def plan_pool(kinds: list[NodeKind], device: str) -> Pool:
 
 
 class _Actor:
+    """A message for the user travels as data, because Ray Data would bury it in errors of its own."""
+
     def __init__(self, recipe: Recipe, pool: Pool):
-        self.build = lambda: Worker(recipe, pool.cpus, pool.gpus > 0)
-        self.worker: Worker | None = None
-        self.lock = threading.Lock()
+        self.refusal = ""
+        try:  # Loading a model later, on one of Ray's call threads, can crash the actor as it exits.
+            self.worker = Worker(recipe, pool.cpus, pool.gpus > 0)
+        except UserError as error:
+            self.refusal = str(error)
 
     def __call__(self, batch: dict[str, Any]) -> dict[str, list[Any]]:
         import ray
 
+        if self.refusal:
+            return {"error": [self.refusal]}
         chunk = [Item(*fields) for fields in json.loads(batch["chunk"][0])]
-        try:  # A message for the user travels as data, because Ray Data would bury it in errors of its own.
-            with self.lock:
-                self.worker = self.worker or self.build()
+        try:
             self.worker(chunk, isolate=bool(batch["isolate"][0]))
         except UserError as error:
             return {"error": [str(error)]}
