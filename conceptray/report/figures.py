@@ -1,6 +1,7 @@
 """The report's figures. Each is drawn from the run's tables alone."""
 
 import math
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,10 +10,11 @@ from matplotlib.figure import Figure
 
 from conceptray.evaluation.metrics import reliability
 from conceptray.report.published import MEAN
-from conceptray.report.style import BLUE, GREY, ORANGE, RED, line_style, shortened
+from conceptray.report.style import BLUE, GREY, ORANGE, PALETTE, RED, line_style, shortened
 from conceptray.report.tables import series_name
 
 WIDTH = 9.5
+PANELS_ACROSS = 4
 TITLES = {"auc": "AUC", "bacc": "Balanced accuracy"}
 
 
@@ -29,28 +31,51 @@ def _legend(figure: Figure, columns: int = 4) -> None:
 
 
 def efficiency(summary: pd.DataFrame) -> Figure:
-    """A row of panels for each backbone, with the 95% interval as a band."""
+    """A panel for each metric and backbone. They wrap, so that eight backbones still fit on a page."""
     test = summary[summary.split == "test"]
-    sizes = sorted(test.train_size[test.train_size > 0].unique()) or [1]
-    ticks = [size for size, after in zip(sizes, [*sizes[1:], math.inf], strict=True) if after > 1.3 * size]
-    figure, grid = _grid(test.backbone.nunique(), 2, 2.7, sharey="col")
-    for row, (backbone, own) in zip(grid, test.groupby("backbone", sort=False), strict=True):
-        for axes, metric in zip(row, TITLES, strict=True):
-            for (method, strategy), series in own.sort_values("train_size").groupby(["method", "strategy"]):
-                style = line_style(method, strategy) | {"label": series_name(method, strategy)}
-                if series.train_size.max() == 0:
-                    axes.axhline(series[metric].iloc[0], **style | {"label": f"{style['label']} (zero-shot)"})
-                    continue
-                axes.plot(series.train_size, series[metric], **style)
-                if style["linestyle"] == "-":
-                    band = series[f"{metric}_low"], series[f"{metric}_high"]
-                    axes.fill_between(series.train_size, *band, color=style["color"], alpha=0.13, linewidth=0)
-            axes.set(xscale="log", xlabel="Training labels", ylabel=TITLES[metric], title=shortened(str(backbone)))
-            axes.set_xlim(sizes[0] / 1.3, sizes[-1] * 1.3)
+    backbones = list(test.backbone.unique())
+    across = min(len(backbones), PANELS_ACROSS)
+    down = math.ceil(len(backbones) / across)
+    figure, grid = _grid(1, 2, 2.7) if across == 1 else _grid(2 * down, across, 2.7 if down == 1 else 2.3)
+    sizes = sorted(test.train_size[test.train_size > 0].unique())
+    ticks = _spaced(sizes, 10 if across < 3 else 5)
+    for metric, panels in zip(TITLES, grid.reshape(2, -1), strict=True):
+        for place, (axes, backbone) in enumerate(zip(panels, backbones, strict=False)):
+            _curves(axes, test[test.backbone == backbone], metric)
+            axes.set(xscale="log", xlim=(sizes[0] / 1.3, sizes[-1] * 1.3), xlabel="Training labels")
+            axes.set_title(shortened(backbone, 80 // max(across, 2)), size=10)
             axes.set_xticks(ticks, [f"{size:,}" for size in ticks])
             axes.minorticks_off()
+            axes.set_ylabel("" if place % across else TITLES[metric])
+            if place:
+                axes.sharey(panels[0])
+        panels[0].autoscale(axis="y")
+        for spare in panels[len(backbones) :]:
+            spare.set_axis_off()
     _legend(figure)
     return figure
+
+
+def _curves(axes: Axes, rows: pd.DataFrame, metric: str) -> None:
+    for (method, strategy), series in rows.sort_values("train_size").groupby(["method", "strategy"]):
+        style: dict[str, Any] = line_style(method, strategy) | {"label": series_name(method, strategy)}
+        if series.train_size.max() == 0:
+            style["label"] += " (zero-shot)"
+            axes.axhline(series[metric].iloc[0], **style)
+            continue
+        axes.plot(series.train_size, series[metric], **style)
+        if style["linestyle"] == "-":
+            band = series[f"{metric}_low"], series[f"{metric}_high"]
+            axes.fill_between(series.train_size, *band, color=style["color"], alpha=0.13, linewidth=0)
+
+
+def _spaced(sizes: list[int], most: int) -> list[int]:
+    """Sizes far enough apart on a log axis for their labels not to touch."""
+    ratio, kept = (sizes[-1] / sizes[0]) ** (1 / most), sizes[-1:]
+    for size in reversed(sizes):
+        if size * ratio < kept[-1]:
+            kept.append(size)
+    return kept
 
 
 def roc_and_calibration(predictions: pd.DataFrame) -> Figure:
@@ -108,7 +133,8 @@ def interventions(table: pd.DataFrame) -> Figure:
     for axes, metric in zip(grid[0], TITLES, strict=True):
         for place, (backbone, own) in enumerate(table.groupby("backbone", sort=False)):
             means = own.groupby("corrected")[metric].mean()
-            axes.plot(means, color=BLUE, marker="os^Dv<>px"[place % 9], markersize=4, label=shortened(str(backbone)))
+            style = {"color": PALETTE[place % len(PALETTE)], "marker": "os^Dv<>px"[place % 9], "markersize": 4}
+            axes.plot(means, **style, linewidth=1.1, label=shortened(str(backbone)))
         axes.set(xlabel="Concepts corrected in each case", ylabel=TITLES[metric])
         low, high = axes.get_ylim()
         axes.set_ylim(min(low, high - 0.15), high + 0.01)  # A narrow axis would make noise look like a trend.
@@ -134,6 +160,7 @@ def training_time(summary: pd.DataFrame) -> Figure:
     seconds = summary.groupby("backbone", sort=False).fit_seconds.first()
     figure, grid = _grid(1, 1, 0.3 * len(seconds))
     axes: Axes = grid[0, 0]
-    axes.bar_label(axes.barh([shortened(name) for name in seconds.index], seconds, color=RED), fmt=" %.1f s")
+    axes.bar_label(axes.barh([shortened(name) for name in seconds.index], seconds, color=RED), fmt=" %.2f s")
+    axes.invert_yaxis()
     axes.set(xlabel="Seconds for one projection fit, on one core", xmargin=0.1)
     return figure

@@ -1,6 +1,7 @@
 """Builds report.html, its figures and its tables from a run's folder alone."""
 
 import base64
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -13,12 +14,15 @@ from pyarrow import parquet
 from conceptray.datasets.audit import has_leaks, warnings_of
 from conceptray.report import figures, tables
 from conceptray.report.explanation import bars
+from conceptray.report.latex import to_latex
 from conceptray.report.published import MEAN, reproduction
 from conceptray.report.style import encode, styled
 from conceptray.store import files
 from conceptray.store.run import Run
 
 LISTED_FAILURES = 200
+LONG_TABLE = 24
+NUMERIC = re.compile(r"([\d.,()<−–/ ]|to|of)+")
 OPERATING = {"Specificity % at 90% sensitivity": "specificity_at_90", "at 95%": "specificity_at_95"}
 OPERATING |= {"Brier score": "brier", "Calibration error": "calibration_error"}
 WITHOUT_LEAKS = {"BACC %": "bacc", "BACC % without leaks": "bacc_without_leaks"}
@@ -29,35 +33,32 @@ def write_report(run: Run, with_images: bool = True) -> None:
     record, audit = run.record() or {}, files.read_json(run.uri("audit.json"))
     names = ("summary", "comparisons", "subgroups", "concepts", "interventions", "failures")
     summary, comparisons, subgroups, concepts, interventions, failures = (run.read_table(f"{n}.csv") for n in names)
-    largest = summary[summary.largest_size].sort_values("split", ascending=False, kind="stable")
     lead, means = record["lead"], tables.concept_means(concepts)
+    largest, paper = tables.at_largest_size(summary), reproduction(summary, record["layout"])
     leading = largest[(largest[list(lead)] == pd.Series(lead)).all(axis=1)].to_dict("records")
-    paper = reproduction(summary, record["layout"])
-    controls = comparisons.other_strategy == "random directions"
 
-    shown = {
-        "results": tables.results(largest),
-        "without_leaks": tables.columns(largest[: len(largest) if has_leaks(audit) else 0], WITHOUT_LEAKS),
-        "operating_points": tables.columns(largest, OPERATING),
-        "comparisons": tables.comparisons(comparisons[~controls]),
-        "controls": tables.comparisons(comparisons[controls]),
+    whole = _model_tables(summary, comparisons, means, has_leaks(audit)) | {
+        "overview": tables.overview(largest[: len(largest) if largest.backbone.nunique() > 1 else 0]),
         "subgroups": tables.subgroups(subgroups),
         "published": tables.published(paper),
-        "efficiency": tables.efficiency(summary[summary.split == "test"]),
-        "fidelity": tables.fidelity(means, by_concept=False),
-        "concepts": tables.fidelity(means, by_concept=True),
         "splits": tables.split_counts(audit),
     }
-    for name, table in shown.items():
+    for name, table in whole.items():
         if len(table):
             table = table.assign(Data="synthetic") if record["synthetic"] else table
-            run.write_table(f"tables/{name}.csv", table)
-            files.write(run.uri("tables", f"{name}.tex"), tables.to_latex(table))
+            run.write_table(f"tables/{name}.csv", table, encoding="utf-8-sig")  # Or Excel garbles the dashes.
+            files.write(run.uri("tables", f"{name}.tex"), to_latex(table))
+    # With many backbones, the page shows the lead one's rows and folds the rest away.
+    own_summary, own_pairs, own_means = (t[t.backbone == lead["backbone"]] for t in (summary, comparisons, means))
+    near = (own_pairs.other_backbone == lead["backbone"]) | (own_pairs.other_strategy == lead["strategy"])
+    excerpts = _model_tables(own_summary, own_pairs[near], own_means, has_leaks(audit))
+    excerpts = {name: table for name, table in excerpts.items() if len(table) < len(whole[name]) > LONG_TABLE}
 
+    several_sizes = summary.train_size[summary.train_size > 0].nunique() > 1
     drawings: dict[str, tuple[Callable[[pd.DataFrame], Figure], pd.DataFrame]] = {
-        "efficiency": (figures.efficiency, summary),
+        "efficiency": (figures.efficiency, summary[: len(summary) if several_sizes else 0]),
         "roc": (figures.roc_and_calibration, _predictions(run, record)),
-        "fidelity": (figures.fidelity, means[(means.backbone == lead["backbone"]) & means.auc.notna()]),
+        "fidelity": (figures.fidelity, own_means[own_means.auc.notna()]),
         "interventions": (figures.interventions, interventions),
         "published": (figures.against_published, paper[~paper.backbone.astype(str).str.startswith(MEAN)]),
         "training_time": (figures.training_time, largest[largest.method == "projection"]),
@@ -71,13 +72,15 @@ def write_report(run: Run, with_images: bool = True) -> None:
         case.update(bars=bars(case, 6), picture=case["picture"] if with_images else None)
     loader = jinja2.FileSystemLoader(Path(__file__).parent)
     environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
+    environment.tests["numeric"] = lambda cell: bool(NUMERIC.fullmatch(str(cell)))
     page = environment.get_template("page.html").render(
         run=record,
         audit=audit,
         warnings=warnings_of(audit),
         leading=leading,
         with_interval=tables.with_interval,
-        tables=shown,
+        tables=whole,
+        excerpts=excerpts,
         figures=drawn,
         gallery=gallery,
         has_images=any(case["picture"] for case in gallery["cases"]),
@@ -87,6 +90,24 @@ def write_report(run: Run, with_images: bool = True) -> None:
     )
     files.write(run.uri("report.html"), page)
     run.update(report="report.html")
+
+
+def _model_tables(
+    summary: pd.DataFrame, comparisons: pd.DataFrame, concept_means: pd.DataFrame, leaky: bool
+) -> dict[str, pd.DataFrame]:
+    """The tables that grow with the number of backbones."""
+    largest, comparisons = tables.at_largest_size(summary), tables.test_set_first(comparisons)
+    controls = comparisons.other_strategy == "random directions"
+    return {
+        "results": tables.results(largest),
+        "without_leaks": tables.columns(largest[: len(largest) if leaky else 0], WITHOUT_LEAKS),
+        "operating_points": tables.columns(largest, OPERATING),
+        "comparisons": tables.comparisons(comparisons[~controls]),
+        "controls": tables.comparisons(comparisons[controls]),
+        "efficiency": tables.efficiency(summary[summary.split == "test"]),
+        "fidelity": tables.fidelity(concept_means, by_concept=False),
+        "concepts": tables.fidelity(concept_means, by_concept=True),
+    }
 
 
 def _predictions(run: Run, record: dict[str, Any]) -> pd.DataFrame:

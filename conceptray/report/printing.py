@@ -15,8 +15,7 @@ def print_run(run: Run) -> None:
     from conceptray.report import tables
 
     record, audit = run.record() or {}, files.read_json(run.uri("audit.json"))
-    summary = run.read_table("summary.csv")
-    largest = summary[summary.largest_size].sort_values("split", ascending=False, kind="stable")
+    largest = tables.at_largest_size(run.read_table("summary.csv"))
     table = tables.results(largest).iloc[:, :5]
     if has_leaks(audit):
         clean = tables.columns(

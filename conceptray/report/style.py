@@ -8,6 +8,7 @@ import matplotlib
 from matplotlib.figure import Figure
 
 BLUE, ORANGE, GREEN, RED, SKY, PINK, GREY = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#56B4E9", "#CC79A7", "#666666"
+PALETTE = (BLUE, ORANGE, GREEN, RED, SKY, PINK, GREY)
 METHODS = {
     "grounded": (BLUE, "o"),
     "probe": (GREEN, "s"),

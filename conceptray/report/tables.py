@@ -1,35 +1,20 @@
 """The report's tables, as text that is ready for the page, a spreadsheet or LaTeX."""
 
-import re
 from typing import Any
 
 import pandas as pd
-
-LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "<": r"\textless{}"}
-LATEX |= {
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "[": "{[}",
-    "]": "{]}",
-    "*": "{*}",
-    "\n": " ",
-    "\r": " ",
-    "–": "--",
-    "−": "$-$",
-}
-LATEX |= {mark: f"\\{mark}" for mark in "&%$#_{}"}
 
 
 def series_name(method: str, strategy: str) -> str:
     return method if method == strategy else f"{method}, {strategy}"
 
 
-def number(value: float, metric: str, signed: bool = False) -> str:
+def number(value: float, metric: str) -> str:
     """AUC and errors are fractions, and rates are percentages."""
     if pd.isna(value):
         return "–"
     fraction = metric.startswith(("auc", "brier", "calibration"))
-    text = format(value if fraction else 100 * value, ("+" if signed else "") + (".3f" if fraction else ".1f"))
+    text = format(value if fraction else 100 * value, "z.3f" if fraction else "z.1f")
     return text.replace("-", "−")
 
 
@@ -50,6 +35,24 @@ def _names(row: dict[Any, Any]) -> dict[str, str]:
 def _metrics(row: dict[Any, Any]) -> dict[str, str]:
     titles = {"BACC %": "bacc", "AUC": "auc", "Sensitivity %": "sensitivity", "Specificity %": "specificity"}
     return {title: with_interval(row, metric) for title, metric in titles.items()}
+
+
+def test_set_first(table: pd.DataFrame) -> pd.DataFrame:
+    return table.sort_values(["split", "dataset"], ascending=[False, True], kind="stable")
+
+
+def at_largest_size(summary: pd.DataFrame) -> pd.DataFrame:
+    return test_set_first(summary[summary.largest_size])
+
+
+def overview(summary: pd.DataFrame) -> pd.DataFrame:
+    """A row for each backbone, and a column for each method."""
+    rows: dict[tuple[str, str], dict[str, str]] = {}
+    for row in summary.to_dict("records"):
+        names = _names(row)
+        method, cell = names.pop("Method"), f"{number(row['bacc'], 'bacc')} / {number(row['auc'], 'auc')}"
+        rows.setdefault((row["dataset"], row["backbone"]), names)[method] = cell
+    return pd.DataFrame(rows.values()).fillna("–")
 
 
 def results(summary: pd.DataFrame) -> pd.DataFrame:
@@ -82,7 +85,7 @@ def comparisons(table: pd.DataFrame) -> pd.DataFrame:
     for row in table.to_dict("records"):
         names = _names(row) | {"Against": series_name(row["other_method"], row["other_strategy"])}
         names["Against"] += "" if row["other_backbone"] == row["backbone"] else f" on {row['other_backbone']}"
-        difference, low, high = (number(row[name], row["metric"], True) for name in ("difference", "low", "high"))
+        difference, low, high = (number(row[name], row["metric"]) for name in ("difference", "low", "high"))
         title, p = row["metric"].upper(), "< 0.001" if row["p_holm"] < 0.001 else f"{row['p_holm']:.3f}"
         rows.setdefault(tuple(names.values()), names).update(
             {f"{title} gain": f"{difference} ({low} to {high})", f"{title} p": p}
@@ -131,10 +134,7 @@ def fidelity(means: pd.DataFrame, by_concept: bool) -> pd.DataFrame:
 def published(table: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(
         {"Backbone": row["backbone"], "Method": series_name(row["method"], row["strategy"])}
-        | {
-            name.capitalize(): number(row[name] / 100, "bacc", name == "gap")
-            for name in ("published", "reproduced", "gap")
-        }
+        | {name.capitalize(): number(row[name] / 100, "bacc") for name in ("published", "reproduced", "gap")}
         for row in table.to_dict("records")
     )
 
@@ -150,16 +150,3 @@ def split_counts(audit: dict[str, Any]) -> pd.DataFrame:
         }
         for name, counts in parts.items()
     )
-
-
-def to_latex(table: pd.DataFrame) -> str:
-    """A booktabs table in which all text is literal."""
-
-    def line(cells: Any) -> str:
-        return (
-            " & ".join(re.sub(r"[\s\S]", lambda mark: LATEX.get(mark[0], mark[0]), str(cell)) for cell in cells)
-            + r" \\"
-        )
-
-    head = [rf"\begin{{tabular}}{{{'l' * table.shape[1]}}}", r"\toprule", line(table.columns), r"\midrule"]
-    return "\n".join([*head, *map(line, table.itertuples(index=False)), r"\bottomrule", r"\end{tabular}", ""])

@@ -80,13 +80,13 @@ class Run:
                 files.delete(self.uri(name))
         files.write_json(self.uri("run.json"), {"format": FORMAT, "settings": settings, "data": data_key})
 
-    def write_table(self, name: str, table: "pd.DataFrame") -> None:
+    def write_table(self, name: str, table: "pd.DataFrame", encoding: str = "utf-8") -> None:
         """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
         table = table.copy()
         for column in table.select_dtypes(["object", "str"]):
             text = table[column].astype("string[python]")
             table[column] = text.str.replace(FORMULA_START, "'", regex=True)
-        files.write(self.uri(name), table.to_csv(index=False))
+        files.write(self.uri(name), table.to_csv(index=False).encode(encoding))
 
     def read_table(self, name: str) -> "pd.DataFrame":
         import pandas as pd

@@ -9,8 +9,10 @@ import pytest
 from playwright.sync_api import sync_playwright
 from support import Job
 
+from conceptray.report.latex import to_latex
+from conceptray.report.page import write_report
 from conceptray.report.published import reproduction
-from conceptray.report.tables import to_latex
+from conceptray.store.run import Run
 
 MARKUP = "<img src=x onerror=alert(1)>"
 FORMULA = r"=1+1 $\bad{$ 50%&"
@@ -68,6 +70,22 @@ def test_the_page_is_self_contained_and_leads_with_the_answer(browser, demo_run)
     assert "Synthetic data" in page.inner_text("body") and "embeds some of your images" in page.inner_text("body")
 
 
+def test_seven_backbones_stay_readable_on_screen_and_on_paper(browser, demo_run, tmp_path):
+    run = Run(str(shutil.copytree(demo_run.output, tmp_path / "run")))
+    for name in ("summary", "concepts", "interventions"):
+        table = run.read_table(f"{name}.csv")
+        run.write_table(f"{name}.csv", pd.concat([table, *(table.assign(backbone=f"model-{n}") for n in range(6))]))
+    write_report(run)
+    page = opened(browser, Job(tmp_path))
+    assert page.locator("#table-overview tbody tr").count() == 7
+    assert page.locator("#table-results tbody tr:visible").count() == 8
+    assert len(pd.read_csv(run.uri("tables", "results.csv")).Backbone) == 7 * 8
+    page.emulate_media(media="print")
+    page.set_viewport_size({"width": 700, "height": 1030})  # A4 within its margins.
+    assert page.evaluate("document.documentElement.scrollWidth") <= 700
+    assert max(figure.bounding_box()["height"] for figure in page.locator("figure").all()) < 1030
+
+
 def test_hostile_text_stays_text_in_the_page(browser, hostile_run):
     page = opened(browser, hostile_run)
     assert MARKUP in page.inner_text("h1") and FORMULA in page.inner_text("body")
@@ -78,6 +96,8 @@ def test_hostile_text_stays_text_in_spreadsheets_and_latex(hostile_run):
     for path in Path(hostile_run.output).rglob("*.csv"):
         assert not pd.read_csv(path, dtype=str).stack().dropna().str.startswith(("=", "@")).any(), path
     assert r"=1+1 \$\textbackslash{}bad\{\$ 50\%\&" in Path(hostile_run.output, "tables", "concepts.tex").read_text()
+    shared = to_latex(pd.DataFrame({"Dataset": "a_b", "Method": ["x", "y"]}))
+    assert shared.count(r"a\_b") == 1 and r"y \\" in shared
     assert r"{[}x{]}\_\textless{}" in to_latex(pd.DataFrame({"a": ["[x]_<"]}))
 
 
