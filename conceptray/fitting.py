@@ -1,16 +1,15 @@
 """Gets every trial's outcome: from the store, from Ray Tune, or from Ray Train."""
 
-import threading
 from collections import defaultdict
-from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from conceptray import terminal
 from conceptray.distributed.cluster import Cluster
 from conceptray.distributed.sweep import Shared, run_sweep
-from conceptray.distributed.train import load_libraries, train_projection
+from conceptray.distributed.train import start_runs, train_projection
 from conceptray.methods.task import Outcome, Trial
 from conceptray.methods.trial import Inputs
 from conceptray.naming import digest
@@ -44,15 +43,16 @@ def fit_trials(bench: Workbench, cluster: Cluster, trials: list[Trial], run_root
         for key in {(trial.backbone, trial.fold) for trial in users} - shared.keys():
             shared[key] = cluster.share(inputs.pop(key))
 
-    def train(chosen: list[Trial]) -> None:
-        for trial in chosen:
-            uri, own = finals[trial], shared[trial.backbone, trial.fold]
-            train_projection(cluster, trial, own, uri, digest(uri, run_root), config.train_workers)
+    def train(trial: Trial) -> None:
+        uri, own = finals[trial], shared[trial.backbone, trial.fold]
+        train_projection(cluster, trial, own, uri, digest(uri, run_root), config.train_workers)
 
-    share([*missing, *early])
-    if early:
-        load_libraries(cluster)
-    training = _in_background(lambda: train(early))
+    def start_training(chosen: list[Trial]) -> list[Future[None]]:
+        share(chosen)
+        return start_runs(cluster, [partial(train, trial) for trial in chosen], config.train_workers)
+
+    share(list(missing))
+    runs = start_training(early)
     if missing:
         run_sweep(cluster, missing, shared)
         outcomes |= _stored(missing)
@@ -60,26 +60,11 @@ def fit_trials(bench: Workbench, cluster: Cluster, trials: list[Trial], run_root
     late = [trial for trial in finals if trial in selected and trial not in (*trained, *early)]
     if early or late:
         with terminal.stage("Training the selected projection layers"):
-            training.result()
-            share(late)
-            train(late)
+            for run in runs + start_training(late):
+                run.result()
     outcomes |= _stored({trial: uri for trial, uri in finals.items() if trial in selected})
     kept = [trial for trial in keepable if trial in selected]
     return Fits({trial: outcomes[trial] for trial in trials}, selected, kept, len(missing) + len(early) + len(late))
-
-
-def _in_background(work: Callable[[], object]) -> Future[object]:
-    """On a daemon thread, since an executor would make Ctrl-C wait for it."""
-    future: Future[object] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(work())
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return future
 
 
 def select_rates(outcomes: dict[Trial, Outcome]) -> set[Trial]:

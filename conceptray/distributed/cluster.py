@@ -33,14 +33,16 @@ QUIET = {
     "RAY_DATA_DISABLE_PROGRESS_BARS": "1",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
     "RAY_SCHEDULER_EVENTS": "0",
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.25",  # Each checkpoint waits for the next check.
     "RAY_USAGE_STATS_ENABLED": "0",
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
 }
-LOOPBACK = {
+LOCAL = {
     "GLOO_SOCKET_IFNAME": "lo0" if os.uname().sysname == "Darwin" else "lo",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     "RAY_GRAFANA_HOST": "DISABLED",
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
     "RAY_USAGE_STATS_REPORT_URL": "disabled",
 }
 CLOUDS = ("aws", "azure", "gcp")
@@ -54,7 +56,7 @@ class Cluster(ExitStack):
     def __init__(self, store: Store, locations: list[str], cpus: int | None = None, gpus: int | None = None):
         super().__init__()
         self.store, self.local_cpus, self.kinds = store, cpus, list[NodeKind]()
-        self.wanted_gpus = gpus
+        self.wanted_gpus, self.has_dashboard = gpus, False
         self.growable: list[NodeKind] | None = None  # None if unknown.
         self.local_paths = [uri for uri in (store.marker, *locations) if not files.is_s3(uri)]
 
@@ -62,14 +64,14 @@ class Cluster(ExitStack):
         if self.kinds:
             return self.kinds
         joining = os.environ.get("RAY_ADDRESS", "local") != "local"
-        os.environ.update(QUIET if joining else QUIET | LOOPBACK)
+        os.environ.update(QUIET if joining else QUIET | LOCAL)
         with terminal.stage("Joining the Ray cluster" if joining else "Starting Ray"):
             import ray
 
             if not ray.is_initialized():
                 options = {"log_to_driver": False, "logging_level": logging.CRITICAL}
                 if joining:
-                    ray.init(**options)
+                    self.has_dashboard = bool(ray.init(**options).dashboard_url)
                 else:
                     with self._local_environment():
                         ray.init("local", num_cpus=self.local_cpus, include_dashboard=False, **options)

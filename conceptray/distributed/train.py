@@ -3,7 +3,9 @@
 import importlib
 import math
 import tempfile
+import threading
 from collections.abc import Callable
+from concurrent.futures import Future
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -22,11 +24,26 @@ STEPS_BETWEEN_CHECKPOINTS = 5000
 STATE = "state.safetensors"
 
 
-def load_libraries(cluster: Cluster) -> None:
-    """Needed before Train and Tune run in two threads: they import each other, which two threads can't do at once."""
-    cluster.room_for_fits()
-    for name in ("ray.tune", "ray.train.torch"):
+def start_runs(cluster: Cluster, runs: list[Callable[[], None]], workers: int) -> list[Future[None]]:
+    """Begin Ray Train runs in the background, as many at once as there is room for."""
+    if not runs:
+        return []
+    room = threading.Semaphore(max(cluster.room_for_fits()[1] // workers, 1))
+    for name in ("ray.tune", "ray.train.torch"):  # They import each other, which two threads can't do at once.
         importlib.import_module(name)
+
+    def attend(run: Callable[[], None], future: Future[None]) -> None:
+        try:
+            with room:
+                run()
+            future.set_result(None)
+        except BaseException as error:
+            future.set_exception(error)
+
+    futures = [Future[None]() for _ in runs]
+    for pair in zip(runs, futures, strict=True):  # On daemon threads, since an executor would make Ctrl-C wait.
+        threading.Thread(target=attend, args=pair, daemon=True).start()
+    return futures
 
 
 def train_projection(
@@ -46,11 +63,17 @@ def run_training(
     from ray import train
     from ray.train.torch import TorchTrainer
 
+    class Trainer(TorchTrainer):
+        def _create_default_callbacks(self) -> list[Any]:
+            """The cleaner asks the dashboard. Without one it can do nothing, and delays each run's end by 12 s."""
+            callbacks = super()._create_default_callbacks()
+            return [own for own in callbacks if cluster.has_dashboard or "Cleaner" not in type(own).__name__]
+
     silence("ray.train")
     state = files.join(cluster.store.root, "train")
     system, path = files.filesystem(state)
     with raising_user_errors():
-        TorchTrainer(
+        Trainer(
             lambda config: loop(**ray.get(config["arguments"])),
             train_loop_config={"arguments": ray.put(arguments)},
             scaling_config=train.ScalingConfig(num_workers=workers, resources_per_worker=resources | {"CPU": cpus}),
