@@ -2,6 +2,7 @@
 
 `embedding` runs a tiny model with random weights on small images, so that all but the model's own time shows.
 `rows` fills a store with random vectors of ViT-B-32's size, and times the commands that follow embedding.
+`bomb` decodes a valid black PNG of the given side, with room for only 50 MB more.
 """
 
 import argparse
@@ -9,6 +10,7 @@ import hashlib
 import io
 import json
 import os
+import resource
 import subprocess
 import sys
 import tempfile
@@ -22,7 +24,9 @@ import psutil
 from PIL import Image
 
 from conceptray.encoders.backbones import OPENAI_WEIGHTS, resolve_backbone
+from conceptray.errors import BadImage
 from conceptray.extraction.plan import CHUNK, FACTS, Recipe
+from conceptray.images.decode import decode_image
 from conceptray.store.tables import Store
 
 
@@ -100,9 +104,19 @@ def rows(work: Path, count: int, fit: bool) -> None:
         watch(f"benchmark {count:,} again", "benchmark", *where, *job)
 
 
+def bomb(side: int) -> None:
+    Image.new("1", (side, side)).save(buffer := io.BytesIO(), "PNG")
+    resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 50_000_000,) * 2)
+    started = time.perf_counter()
+    try:
+        decode_image(buffer.getvalue())
+    except BadImage as error:
+        print(f"{buffer.tell():,} bytes refused in {1000 * (time.perf_counter() - started):.1f} ms: {error}")
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("case", choices=["embedding", "rows"])
+    parser.add_argument("case", choices=["embedding", "rows", "bomb"])
     parser.add_argument("counts", type=int, nargs="+")
     parser.add_argument("--fit", action="store_true", help="for rows: also run a benchmark, and run it again")
     options = parser.parse_args()
@@ -110,5 +124,7 @@ if __name__ == "__main__":
         os.environ["CONCEPTRAY_CACHE"] = f"{folder}/cache"
         if options.case == "embedding":
             embedding(Path(folder), options.counts)
+        elif options.case == "bomb":
+            bomb(options.counts[0])
         else:
             rows(Path(folder), options.counts[0], options.fit)
