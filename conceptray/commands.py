@@ -110,3 +110,5 @@ def report(config: Config, run: str) -> None:
 
     write_report(finished := Run.finished(run), config.gallery)
     print_run(finished)
+    if not config.gallery and (finished.record() or {})["gallery"]:
+        terminal.warn("The page has no images now, but gallery.json in the run's folder still holds their thumbnails.")

@@ -1,7 +1,7 @@
 """Gets every trial's outcome: from the store, from Ray Tune, or from Ray Train."""
 
 from collections import defaultdict
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from conceptray.distributed.train import start_runs, train_projection
 from conceptray.methods.task import Outcome, Trial
 from conceptray.methods.trial import Inputs
 from conceptray.naming import digest
-from conceptray.store.outcomes import read_outcome
+from conceptray.store.outcomes import read_outcomes
 from conceptray.workbench import Workbench
 
 
@@ -28,11 +28,11 @@ def fit_trials(bench: Workbench, cluster: Cluster, trials: list[Trial], run_root
     config, first = bench.config, (bench.config.seeds[0], bench.study.folds[0].number)
     keepable = [t for t in trials if t.full and (t.seed, t.fold) == first and t.method in ("projection", "grounded")]
     finals = {trial: bench.outcome_uri(trial, final=True) for trial in keepable if trial.method == "projection"}
-    trained = _stored(finals)
+    trained = read_outcomes(finals)
     # With one rate there is nothing to select, so Ray Train need not wait for Tune, nor Tune repeat its fit.
     certain = list(finals) if len(config.learning_rates) == 1 else []
     swept = {trial: bench.outcome_uri(trial) for trial in trials if trial not in certain}
-    outcomes = _stored(swept)
+    outcomes = read_outcomes(swept)
     missing = {trial: uri for trial, uri in swept.items() if trial not in outcomes}
     early = [trial for trial in certain if trial not in trained]
     inputs = _prepare(bench, trials, list(missing))
@@ -55,14 +55,14 @@ def fit_trials(bench: Workbench, cluster: Cluster, trials: list[Trial], run_root
     runs = start_training(early)
     if missing:
         run_sweep(cluster, missing, shared)
-        outcomes |= _stored(missing)
+        outcomes |= read_outcomes(missing)
     selected = select_rates(outcomes) | {*certain}
     late = [trial for trial in finals if trial in selected and trial not in (*trained, *early)]
     if early or late:
         with terminal.stage("Training the selected projection layers"):
             for run in runs + start_training(late):
                 run.result()
-    outcomes |= _stored({trial: uri for trial, uri in finals.items() if trial in selected})
+    outcomes |= read_outcomes({trial: uri for trial, uri in finals.items() if trial in selected})
     kept = [trial for trial in keepable if trial in selected]
     return Fits({trial: outcomes[trial] for trial in trials}, selected, kept, len(missing) + len(early) + len(late))
 
@@ -73,12 +73,6 @@ def select_rates(outcomes: dict[Trial, Outcome]) -> set[Trial]:
     for trial in outcomes:
         rivals[replace(trial, learning_rate=None)].append(trial)
     return {max(group, key=lambda trial: outcomes[trial].validation_auc) for group in rivals.values()}
-
-
-def _stored(uris: dict[Trial, str]) -> dict[Trial, Outcome]:
-    with ThreadPoolExecutor(16) as pool:
-        found = zip(uris, pool.map(read_outcome, uris.values()), strict=True)
-        return {trial: outcome for trial, outcome in found if outcome}
 
 
 def _prepare(bench: Workbench, trials: list[Trial], missing: list[Trial]) -> dict[tuple[str, int], Inputs]:

@@ -57,7 +57,6 @@ class Cluster(ExitStack):
         super().__init__()
         self.store, self.local_cpus, self.kinds = store, cpus, list[NodeKind]()
         self.wanted_gpus, self.has_dashboard = gpus, False
-        self.growable: list[NodeKind] | None = None  # None if unknown.
         self.local_paths = [uri for uri in (store.marker, *locations) if not files.is_s3(uri)]
 
     def connect(self) -> list[NodeKind]:
@@ -79,9 +78,8 @@ class Cluster(ExitStack):
             self.callback(setattr, self, "kinds", [])
             config = autoscaler_config() if joining else {}
             kinds = node_kinds(config or {})
-            self.growable = None if config is None else [kind for kind in kinds if kind.rented]
             self.kinds = with_gpus(kinds, self.wanted_gpus, limits_known=config is not None)
-            in_cloud = config and config.get("provider", {}).get("type") in CLOUDS and self.growable
+            in_cloud = config and config.get("provider", {}).get("type") in CLOUDS and any(k.rented for k in kinds)
             for path in self.local_paths if in_cloud else ():  # Before a machine is rented in vain.
                 if not is_on_network_disk(path):
                     raise _unshared(path)
@@ -111,11 +109,6 @@ class Cluster(ExitStack):
         import ray
 
         if not any(all(node.get(name, 0) >= need for name, need in resources.items()) for node in alive()):
-            if self.growable is not None and not any(kind.holds(resources) for kind in self.growable):
-                raise UserError(
-                    f"The Ray cluster has no node with {resources}, and can't grow one. "
-                    "Add such a node, then run the same command again."
-                )
             with terminal.stage("Waiting for the autoscaler to start a worker"):
                 group = ray.util.placement_group([resources])
                 delivered = group.wait(NODE_PATIENCE)
@@ -185,18 +178,3 @@ def silence(*loggers: str) -> None:
         for handler in logging.getLogger(name).handlers:
             if "File" not in type(handler).__name__:
                 handler.setLevel(logging.CRITICAL + 1)
-
-
-@contextmanager
-def raising_user_errors() -> Iterator[None]:
-    """Ray wraps what a worker raised in errors of its own."""
-    try:
-        yield
-    except Exception as wrapped:
-        error: BaseException | None = wrapped
-        while error is not None:
-            if type(error) in (UserError, files.StorageError):
-                raise error from None
-            failures = getattr(error, "worker_failures", None)
-            error = next(iter(failures.values())) if failures else getattr(error, "cause", None) or error.__cause__
-        raise

@@ -11,12 +11,12 @@ import pandas as pd
 from conceptray import terminal
 from conceptray.distributed.cluster import Cluster, silence
 from conceptray.distributed.machines import NodeKind
+from conceptray.distributed.recovery import until_stored
 from conceptray.errors import UserError
 from conceptray.extraction.plan import Item, Recipe, count, missing_chunks
 from conceptray.extraction.worker import Worker
 
 ACTOR_CPUS = 4  # Beyond this, an actor's threads queue for the interpreter lock.
-FRUITLESS_PASSES = 3
 
 
 @dataclass(frozen=True)
@@ -75,26 +75,15 @@ def fill_store(cluster: Cluster, images: pd.DataFrame, recipe: Recipe, device: s
     pool = plan_pool(cluster.connect(), "gpu" if device == "auto" and cluster.wanted_gpus else device)
     needs = {"CPU": pool.cpus} | ({"GPU": pool.gpus} if pool.gpus else {})
     cluster.wait_for(needs)
-    from ray.exceptions import RayError
-
     finished: list[dict[str, Any]] = []
-    fruitless = suspects = 0
+
+    def attempt(work: list[list[Item]], setbacks: int) -> None:
+        cluster.wait_for(needs)
+        # A file may have killed the lost worker, so the chunks that were in flight are tried file by file.
+        _one_pass(work, recipe, pool, 2 * pool.size + 2 if setbacks else 0, finished, advance)
+
     with terminal.stage(f"Embedding {total:,} of {len(images):,} images", total) as advance:
-        while chunks:
-            try:
-                _one_pass(chunks, recipe, pool, suspects, finished, advance)
-                break
-            except RayError as error:
-                left = missing_chunks(images, recipe)
-                fruitless = fruitless + 1 if count(left) == count(chunks) else 0
-                if fruitless == FRUITLESS_PASSES:
-                    raise UserError(
-                        f"Workers died {FRUITLESS_PASSES} times in a row without finishing an image, most often for "
-                        f"lack of memory. Try fewer --backbones or --cpus. Ray says: {error}"
-                    ) from None
-                terminal.warn("A worker was lost. Going on, with the files that it may have held tried one by one.")
-                chunks, suspects = left, 2 * pool.size + 2
-                cluster.wait_for(needs)
+        until_stored("Embedding", chunks, attempt, lambda: missing_chunks(images, recipe))
     numbers = ", ".join(sorted({row["numbers"] for row in finished}))
     terminal.note(f"  {numbers}, on {len({row['node'] for row in finished})} node(s)")
     return total

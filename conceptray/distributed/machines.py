@@ -19,9 +19,6 @@ class NodeKind:
     count: int  # At most; the autoscaler may still have to start them.
     rented: bool = False
 
-    def holds(self, resources: dict[str, float]) -> bool:
-        return self.cpus >= resources.get("CPU", 0) and self.gpus >= resources.get("GPU", 0)
-
 
 def alive() -> list[dict[str, Any]]:
     import ray

@@ -10,7 +10,8 @@ from conceptray.config import Config
 from conceptray.datasets.audit import components, links
 from conceptray.datasets.load import load_dataset
 from conceptray.datasets.manifest import Dataset
-from conceptray.distributed.cluster import raising_user_errors, silence
+from conceptray.distributed.cluster import silence
+from conceptray.distributed.recovery import raising_user_errors
 from conceptray.distributed.train import load_checkpoint, run_training, save_checkpoint
 from conceptray.errors import BadImage, UserError
 from conceptray.extraction.plan import add_keys
@@ -18,6 +19,7 @@ from conceptray.images.decode import decode_image, decode_mask
 from conceptray.naming import digest
 from conceptray.resources import open_cluster, open_store
 from conceptray.store import files
+from conceptray.store.outcomes import read_arrays
 from conceptray.study import column_choices
 from conceptray.workbench import content_key
 
@@ -43,7 +45,7 @@ def fit_segmenter(config: Config, target: str) -> dict[str, tuple[int, float]]:
     model = files.join(store.root, "segmenters", f"{name}.safetensors")
     with open_cluster(config, store, rows) as cluster:
         _, cpus = cluster.room_for_fits()
-        if not files.is_file(model):
+        if not read_arrays(model):
             with terminal.stage("Reading images and masks"):
                 samples = np.stack(_map(rows[~unseen], None))
             with terminal.stage(f"Training the segmenter for {config.epochs} epochs"):

@@ -7,11 +7,12 @@ from contextlib import redirect_stdout
 from typing import TYPE_CHECKING, Any
 
 from conceptray import terminal
-from conceptray.distributed.cluster import Cluster, raising_user_errors, silence
+from conceptray.distributed.cluster import Cluster, silence
+from conceptray.distributed.recovery import until_stored
 from conceptray.methods.task import Trial
 from conceptray.methods.trial import Inputs, run_trial
 from conceptray.store import files
-from conceptray.store.outcomes import write_outcome
+from conceptray.store.outcomes import read_outcomes, write_outcome
 
 if TYPE_CHECKING:
     from ray import ObjectRef
@@ -30,6 +31,17 @@ def _trainable(config: dict[str, Any], inputs: Shared) -> dict[str, float]:
 
 def run_sweep(cluster: Cluster, trials: dict[Trial, str], inputs: Shared) -> None:
     """Each trial writes its outcome to its URI. Those files, and not Tune's state, are what a rerun resumes from."""
+    cluster.room_for_fits()
+    with terminal.stage(f"Sweeping {len(trials):,} trials", len(trials)) as advance:
+        until_stored(
+            "The sweep",
+            trials,
+            lambda work, _: _tune(cluster, work, inputs, advance),
+            lambda: {trial: trials[trial] for trial in trials.keys() - read_outcomes(trials).keys()},
+        )
+
+
+def _tune(cluster: Cluster, trials: dict[Trial, str], inputs: Shared, advance: Callable[[int], None]) -> None:
     resources, places = cluster.room_for_fits()
     from ray import tune
 
@@ -39,11 +51,7 @@ def run_sweep(cluster: Cluster, trials: dict[Trial, str], inputs: Shared) -> Non
     jobs = [{"trial": vars(trial), "uri": trials[trial]} for trial in order]
     name, state = uuid.uuid4().hex, files.join(cluster.store.root, "tune")
     system, path = files.filesystem(state)
-    with (
-        terminal.stage(f"Sweeping {len(jobs):,} trials", len(jobs)) as advance,
-        raising_user_errors(),
-        redirect_stdout(io.StringIO()),
-    ):
+    with redirect_stdout(io.StringIO()):
         results = tune.Tuner(
             tune.with_resources(tune.with_parameters(_trainable, inputs=inputs), resources),
             param_space={"job": tune.grid_search(jobs)},
@@ -58,12 +66,12 @@ def run_sweep(cluster: Cluster, trials: dict[Trial, str], inputs: Shared) -> Non
                 storage_filesystem=system,
                 verbose=0,
                 callbacks=[_progress(advance)],
-                failure_config=tune.FailureConfig(max_failures=2),
+                failure_config=tune.FailureConfig(fail_fast=True),  # Or a full disk would fail each trial in turn.
             ),
         ).fit()
-        if results.errors:
-            raise results.errors[0]
     files.delete(files.join(state, name))
+    if results.errors:
+        raise results.errors[0]
 
 
 def _progress(advance: Callable[[int], None]) -> Any:

@@ -2,19 +2,22 @@
 
 import importlib
 import math
+import posixpath
 import tempfile
 import threading
+import uuid
 from collections.abc import Callable
 from concurrent.futures import Future
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from conceptray.distributed.cluster import Cluster, raising_user_errors, silence
+from conceptray.distributed.cluster import Cluster, silence
+from conceptray.distributed.recovery import FRUITLESS_ATTEMPTS, until_stored
 from conceptray.errors import UserError
 from conceptray.methods.task import Trial
 from conceptray.methods.trial import Inputs, run_trial
 from conceptray.store import files
-from conceptray.store.outcomes import write_outcome
+from conceptray.store.outcomes import read_arrays, write_outcome
 
 if TYPE_CHECKING:
     from ray import ObjectRef
@@ -49,12 +52,28 @@ def start_runs(cluster: Cluster, runs: list[Callable[[], None]], workers: int) -
 def train_projection(
     cluster: Cluster, trial: Trial, inputs: "ObjectRef[Inputs]", uri: str, name: str, workers: int
 ) -> None:
-    """A run of the same `name` resumes from its last checkpoint."""
     run_training(cluster, _projection_worker, {"trial": trial, "inputs": inputs, "uri": uri}, name, workers)
 
 
 def run_training(
     cluster: Cluster, loop: Callable[..., None], arguments: dict[str, Any], name: str, workers: int, cpus: int = 1
+) -> None:
+    """`loop` writes arrays to `arguments["uri"]`. A run of the same `name` resumes from its last checkpoint."""
+    state, result = files.join(cluster.store.root, "train"), arguments["uri"]
+    # The last attempt starts afresh, since Ray's state can be torn or in use by a second job.
+    names = [name] * (FRUITLESS_ATTEMPTS - 1) + [uuid.uuid4().hex]
+    until_stored(
+        "Training",
+        [result],
+        lambda _, setbacks: _fit(cluster, loop, arguments, files.join(state, names[setbacks]), workers, cpus),
+        lambda: [] if read_arrays(result) else [result],
+    )
+    for used in {*names}:
+        files.delete(files.join(state, used))
+
+
+def _fit(
+    cluster: Cluster, loop: Callable[..., None], arguments: dict[str, Any], state: str, workers: int, cpus: int
 ) -> None:
     resources, places = cluster.room_for_fits()
     if workers * cpus > places:
@@ -70,22 +89,19 @@ def run_training(
             return [own for own in callbacks if cluster.has_dashboard or "Cleaner" not in type(own).__name__]
 
     silence("ray.train")
-    state = files.join(cluster.store.root, "train")
     system, path = files.filesystem(state)
-    with raising_user_errors():
-        Trainer(
-            lambda config: loop(**ray.get(config["arguments"])),
-            train_loop_config={"arguments": ray.put(arguments)},
-            scaling_config=train.ScalingConfig(num_workers=workers, resources_per_worker=resources | {"CPU": cpus}),
-            run_config=train.RunConfig(
-                name=name,
-                storage_path=path,
-                storage_filesystem=system,
-                checkpoint_config=train.CheckpointConfig(num_to_keep=2),
-                failure_config=train.FailureConfig(max_failures=2),
-            ),
-        ).fit()
-    files.delete(files.join(state, name))
+    Trainer(
+        lambda config: loop(**ray.get(config["arguments"])),
+        train_loop_config={"arguments": ray.put(arguments)},
+        scaling_config=train.ScalingConfig(num_workers=workers, resources_per_worker=resources | {"CPU": cpus}),
+        run_config=train.RunConfig(
+            name=posixpath.basename(path),
+            storage_path=posixpath.dirname(path),
+            storage_filesystem=system,
+            checkpoint_config=train.CheckpointConfig(num_to_keep=2),
+            failure_config=train.FailureConfig(max_failures=2),
+        ),
+    ).fit()
 
 
 def save_checkpoint(state: dict[str, "Tensor"], metrics: dict[str, float]) -> None:

@@ -1,12 +1,13 @@
 """A trial's outcome as one safetensors file. The file's presence marks the trial as done."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 
 import numpy as np
 import safetensors.numpy
 
-from conceptray.methods.task import Decision, Outcome
+from conceptray.methods.task import Decision, Outcome, Trial
 from conceptray.store import files
 
 
@@ -37,3 +38,10 @@ def read_outcome(uri: str) -> Outcome | None:
     decisions = [Decision(scores, predicted, **rest) for scores, predicted, rest in columns]
     named = dict(zip(header["strategies"], decisions, strict=False))
     return Outcome(named, decisions[len(named) :], arrays, header["seconds"])
+
+
+def read_outcomes(uris: dict[Trial, str]) -> dict[Trial, Outcome]:
+    """Those that are in the store."""
+    with ThreadPoolExecutor(16) as pool:
+        found = zip(uris, pool.map(read_outcome, uris.values()), strict=True)
+        return {trial: outcome for trial, outcome in found if outcome}

@@ -70,7 +70,7 @@ def test_the_whole_job_on_s3_across_three_nodes_with_pretend_gpus(s3, tmp_path):
     assert "probability" in explained.stdout and len(files.listing(f"{s3.uri}/cases")) == 2
 
 
-def test_an_unshared_path_and_a_node_that_cannot_come_are_refused(tmp_path, monkeypatch):
+def test_an_unshared_path_and_a_gpu_that_cannot_come_are_refused(lesions, tmp_path, monkeypatch):
     with RayCluster("--num-cpus=0") as nodes:
         nodes.add_node(cpus=1)
         monkeypatch.setenv("RAY_ADDRESS", nodes.address)
@@ -78,9 +78,8 @@ def test_an_unshared_path_and_a_node_that_cannot_come_are_refused(tmp_path, monk
         private = f"/proc/self/task/{os.getpid()}"
         with Cluster(Store.open(str(tmp_path)), [private]) as cluster, pytest.raises(UserError, match="aws s3 sync"):
             cluster.connect()
-        with Cluster(Store.open(str(tmp_path)), []) as cluster, pytest.raises(UserError, match="can't grow one"):
-            cluster.connect()
-            cluster.wait_for({"CPU": 1, "GPU": 1})
+        refused = conceptray("embed", "--dataset", lesions, "--gpus", 2, "--store", tmp_path, check=False)
+        assert "has none and can't grow one" in refused.stderr
         rented = yaml.safe_load((ROOT / "cluster.yaml").read_text())
         monkeypatch.setattr("conceptray.distributed.cluster.autoscaler_config", lambda: rented)
         with Cluster(Store.open(str(tmp_path)), []) as cluster, pytest.raises(UserError, match=r"can't see .*store"):

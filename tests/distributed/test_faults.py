@@ -16,6 +16,7 @@ from conceptray.datasets.demo import write_demo
 from conceptray.store import files
 
 drill = pytest.mark.drill
+STAGES = ["embeddings", "trials", "train"]  # The folders that Ray Data, Tune and Train write.
 SWEEP = ("--methods", "projection", "probe", "--train-sizes", 20, "all", "--seeds", 0, 1, "--learning-rates", 1e-4)
 
 
@@ -44,12 +45,24 @@ def assert_same(job, undisturbed):
 
 
 def stored(job, folder, count=1):
-    return wait_until(lambda: len(files.listing(f"{job.store}/{folder}")) >= count)
+    def enough():
+        assert job.process.poll() is None, job.finish().log
+        return (
+            sum(name.endswith((".parquet", ".safetensors")) for name in files.listing(f"{job.store}/{folder}")) >= count
+        )
+
+    wait_until(enough)
 
 
 def reuse(undisturbed, job, *folders):
     for folder in folders:
-        shutil.copytree(f"{undisturbed.store}/{folder}", f"{job.store}/{folder}")
+        upload(Path(undisturbed.store, folder), f"{job.store}/{folder}")
+
+
+def start_in(stage, job, undisturbed):
+    if stage != "embeddings":
+        reuse(undisturbed, job, "embeddings", "facts", "prompts")
+    stored(job.start(), stage)
 
 
 def test_an_actor_is_killed(job, undisturbed):
@@ -84,14 +97,9 @@ def test_an_image_that_kills_its_worker_is_named(lesions, tmp_path):
 
 
 @drill
-@pytest.mark.parametrize("stage", ["embeddings", "trials", "train"])
+@pytest.mark.parametrize("stage", STAGES)
 def test_the_driver_is_killed(job, undisturbed, stage):
-    if stage != "embeddings":
-        reuse(undisturbed, job, "embeddings", "facts")
-    job.start()
-    wait_until(
-        lambda: [name for name in files.listing(f"{job.store}/{stage}") if name.endswith((".parquet", ".safetensors"))]
-    )
+    start_in(stage, job, undisturbed)
     orphans = descendants(job.process)
     job.process.kill()
     try:
@@ -102,11 +110,33 @@ def test_the_driver_is_killed(job, undisturbed, stage):
 
 
 @drill
-def test_ctrl_c(job, undisturbed):
-    stored(job.start(), "embeddings")
+def test_ray_trains_own_state_is_torn(job, undisturbed):
+    start_in("train", job, undisturbed)
+    (snapshot,) = wait_until(lambda: list(Path(job.store).glob("train/*/checkpoint_manager_snapshot.json")))
+    end([*descendants(job.process), job.process])
+    snapshot.write_text('{"torn')
+    assert_same(job.run(), undisturbed)
+    assert not files.listing(f"{job.store}/train")
+
+
+@drill
+@pytest.mark.parametrize("stage", STAGES)
+def test_ctrl_c(job, undisturbed, stage):
+    start_in(stage, job, undisturbed)
     os.killpg(job.process.pid, signal.SIGINT)
     assert "Run the same command again" in job.finish(check=False).log and job.process.returncode == 130
     assert_same(job.run(), undisturbed)
+
+
+@drill
+def test_the_only_worker_node_is_replaced_during_the_fits(job, undisturbed):
+    with RayCluster("--num-cpus=0") as cluster:
+        node = cluster.add_node(cpus=2)
+        job.env["RAY_ADDRESS"] = cluster.address
+        start_in("trials", job, undisturbed)
+        cluster.kill(node)
+        cluster.add_node(cpus=2)
+        assert_same(job.finish(), undisturbed)
 
 
 @drill
@@ -120,9 +150,10 @@ def test_a_node_is_removed_late_in_embedding(job, undisturbed):
 
 
 @drill
-def test_s3_is_down_for_20_seconds(s3, data, undisturbed):
+@pytest.mark.parametrize("stage", STAGES)
+def test_s3_is_down_for_20_seconds(s3, data, undisturbed, stage):
     upload(data.parent, f"{s3.uri}/data")
-    stored(job := Job(s3.uri, "--dataset", f"{s3.uri}/data/cases.csv", *SWEEP).start(), "embeddings")
+    start_in(stage, job := Job(s3.uri, "--dataset", f"{s3.uri}/data/cases.csv", *SWEEP), undisturbed)
     s3.down = True
     time.sleep(20)
     s3.down = False
@@ -149,3 +180,11 @@ def test_two_jobs_share_a_store(job, data, undisturbed, tmp_path):
     other = Job(tmp_path / "other", "--dataset", data, *SWEEP, store=job.store).run()
     assert_same(job.finish(), undisturbed)
     assert_same(other, undisturbed)
+
+
+@drill
+def test_one_command_is_started_twice(job, data, undisturbed, tmp_path):
+    reuse(undisturbed, job, "embeddings", "facts")
+    for twin in [job.start(), Job(tmp_path, "--dataset", data, *SWEEP).start()]:
+        twin.finish()
+    assert_same(job, undisturbed)
