@@ -66,12 +66,16 @@ class Folder:
         if len(candidates) == 1 and len(wanted) == 1:
             return self.uri(candidates[0])
         best = closest(text, candidates)
-        if len(best) > 1:
+        if len(best) > 1 and not self._are_one_file(best):
             raise UserError(f"{text!r} could be any of {some(best)}. Give the path from the table's folder.")
         if best and (_likeness(wanted, best[0].split("/"))[0] or "/" not in best[0] or len(wanted) == 1):
             return self.uri(best[0])
         # A namesake in another folder is a different image, so the file counts as missing.
         return self.uri(text) if text.startswith("../") else None
+
+    def _are_one_file(self, names: list[str]) -> bool:
+        """Kaggle's HAM10000 holds each image folder twice, in upper and in lower case."""
+        return len({*map(comparable, names)}) == 1 and len({files.info(self.uri(name)).size for name in names}) == 1
 
     def masks_by_stem(self) -> dict[str, list[str]]:
         found = defaultdict(list)

@@ -19,6 +19,7 @@ from conceptray.store import files
 
 LAYOUTS = (read_isic2018, read_derm7pt, read_ph2)
 NAMED = ("demo", "isic2018")
+DATAVERSE_TABLES = ("ham10000_metadata", "ham10000_metadata.tab")
 MASK_FOLDERS = ("mask", "masks", "segmentation", "segmentations")
 
 
@@ -28,7 +29,7 @@ def load_dataset(source: str, store_root: str, choices: ColumnChoices | None = N
         return read_table(demo_table(store_root), ColumnChoices())
     uri = _downloaded_isic() if source == "isic2018" else files.absolute(source)
     if files.is_file(uri):
-        if not uri.lower().endswith(TABLE_SUFFIXES):
+        if not uri.lower().endswith(TABLE_SUFFIXES + DATAVERSE_TABLES):
             raise UserError(f"{uri} is not a folder or a table ({', '.join(TABLE_SUFFIXES)}).")
         return read_table(uri, choices, labelled)
     if not files.is_folder(uri):
@@ -38,13 +39,12 @@ def load_dataset(source: str, store_root: str, choices: ColumnChoices | None = N
         if dataset := read(folder):
             return dataset
     tables, refusals = [], []
-    for name in folder.names:
-        if "/" not in name and name.lower().endswith(TABLE_SUFFIXES) and not name.lower().endswith(".txt"):
-            try:
-                read_cases(folder.uri(name), choices)
-                tables.append(name)
-            except UserError as error:
-                refusals.append(error)
+    for name in _table_names(folder):
+        try:
+            read_cases(folder.uri(name), choices)
+            tables.append(name)
+        except UserError as error:
+            refusals.append(error)
     if len(tables) > 1:
         raise UserError(f"{uri} holds several tables of cases ({some(tables)}). Give the path of the one to use.")
     if tables:
@@ -52,6 +52,13 @@ def load_dataset(source: str, store_root: str, choices: ColumnChoices | None = N
     if refusals and labelled:  # Folder names must not stand in for a table that could not be read.
         raise refusals[0]
     return _read_class_folders(folder, labelled)
+
+
+def _table_names(folder: Folder) -> list[str]:
+    """Excel keeps a lock file, named ~$..., beside a workbook that is open."""
+    names = [name for name in folder.names if "/" not in name and not name.startswith("~$")]
+    usual = [name for name in names if name.lower().endswith(TABLE_SUFFIXES) and not name.lower().endswith(".txt")]
+    return usual or [name for name in names if name.lower().endswith(DATAVERSE_TABLES)]
 
 
 def _downloaded_isic() -> str:

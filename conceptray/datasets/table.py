@@ -59,7 +59,7 @@ def read_table(uri: str, choices: ColumnChoices, labelled: bool = True) -> Datas
     for name, column in prefixed_columns(sheet, uri, "subgroup", choices.subgroups, SUBGROUPS).items():
         rows[SUBGROUP + name] = _subgroup(sheet[column])
     synthetic = any(plain(name) == "synthetic" and sheet[name].map(plain).isin(YES).any() for name in sheet)
-    name = posixpath.basename(uri).rpartition(".")[0]
+    name = posixpath.splitext(posixpath.basename(uri))[0]
     name = posixpath.basename(folder.root) if plain(name) in ("metadata", "labels", "data") else name
     return Dataset(name, "table", _without_repeats(uri, rows, notes), synthetic, notes)
 

@@ -148,6 +148,15 @@ def test_one_file_name_in_several_folders(read, tmp_path):
     assert read(CLEAN + "gone/008.PNG,nevus,3,\n").set_index("id").failure["gone/008.PNG"]
 
 
+@pytest.mark.parametrize("name", ["HAM10000_metadata", "HAM10000_metadata.tab"])
+def test_ham10000_with_a_bare_table_name_and_folders_in_both_cases(tmp_path, name):
+    for folder in ("HAM10000_images_part_1", "ham10000_images_part_1"):
+        noise_image(tmp_path / folder / "ISIC_1.jpg")
+    (tmp_path / name).write_text('lesion_id\timage_id\tdx\n"HAM_1"\t"ISIC_1"\t"mel"\n')
+    rows = load_dataset(str(tmp_path), "").rows
+    assert rows[["id", "label", "lesion", "failure"]].to_numpy().tolist() == [["ISIC_1", "mel", "ham_1", ""]]
+
+
 def test_a_folder_for_each_split_and_class(tmp_path):
     for name in (
         "Train/Melanoma/a.JPG",
