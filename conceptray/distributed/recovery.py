@@ -1,5 +1,6 @@
 """What every stage does when Ray fails: ask the store what is left, and go on."""
 
+import os
 from collections.abc import Callable, Iterator, Sized
 from contextlib import contextmanager
 from typing import TypeVar
@@ -27,9 +28,17 @@ def until_stored(stage: str, work: Work, attempt: Callable[[Work, int], None], l
             if fruitless == FRUITLESS_ATTEMPTS:
                 raise UserError(
                     f"{stage} failed {fruitless} times in a row, most often for lack of memory or disk. "
-                    f"Mend the cause, then run the same command again. Ray says:\n{error}"
-                ) from error
+                    f"Mend the cause, then run the same command again. Ray says:\n{_without_credentials(error)}"
+                ) from None
             terminal.warn(f"A worker was lost, or its storage. {stage} goes on with what the store lacks.")
+
+
+def _without_credentials(error: Exception) -> str:
+    """Ray passes on an S3 server's own text, which can quote them."""
+    text = str(error)
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"):
+        text = text.replace(os.environ.get(name) or name, name)
+    return text
 
 
 @contextmanager

@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -15,10 +17,10 @@ def test_a_stage_goes_on_until_three_attempts_in_a_row_are_fruitless(gains):
         if (gain := next(script, None)) is None:
             return left.clear()
         del left[:gain]
-        raise OSError("node lost")
+        raise OSError(f"{os.environ['AWS_ACCESS_KEY_ID']} refused")
 
     if [False] * 3 in [gains[start : start + 3] for start in range(len(gains))]:
-        with pytest.raises(UserError, match=r"(?s)3 times in a row.*node lost"):
+        with pytest.raises(UserError, match=r"(?s)3 times in a row.*AWS_ACCESS_KEY_ID refused"):
             until_stored("Work", left.copy(), attempt, left.copy)
     else:
         until_stored("Work", left.copy(), attempt, left.copy)
