@@ -90,7 +90,8 @@ def save_explanations(explanations: list[Explanation], folder: str) -> list[str]
         # The suffix keeps namesakes, other models and corrections from overwriting one another.
         stem = files.join(folder, f"{slug(name)}-{digest(case)[:6]}")
         files.write_json(f"{stem}.json", case)
-        files.write(f"{stem}.png", explanation_picture(case, decode_image(_bytes(explanation.image)).image))
+        image = decode_image(_bytes(explanation.image)).image
+        files.write(f"{stem}.png", explanation_picture(case, explanation.verdict, image))
         pictures.append(f"{stem}.png")
     return pictures
 

@@ -66,6 +66,11 @@ class Explanation:
     def decision(self) -> str:
         return "no decision: unlike the training images" if self.unfamiliar else self.classes[self.predicted]
 
+    @property
+    def verdict(self) -> str:
+        chance = "" if self.unfamiliar else f" (probability of {self.classes[1]} {self.probability:.2f})"
+        return self.decision + chance
+
     def intervene(self, corrections: Mapping[str, float]) -> "Explanation":
         """The explanation with those concepts set to the given values, from 0 (absent) to 1 (present)."""
         values, names = {plain(name): value for name, value in corrections.items()}, [f.concept for f in self.findings]

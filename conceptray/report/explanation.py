@@ -27,7 +27,7 @@ def label(concept: dict[str, Any]) -> str:
     return f"{shortened(concept['concept'])} = {concept['value']:.2f}{marks}"
 
 
-def explanation_picture(case: dict[str, Any], image: Image.Image) -> bytes:
+def explanation_picture(case: dict[str, Any], verdict: str, image: Image.Image) -> bytes:
     names, values, validated = zip(*bars(case), strict=True)
     image.thumbnail((600, 600))
     with styled():
@@ -41,7 +41,6 @@ def explanation_picture(case: dict[str, Any], image: Image.Image) -> bytes:
         right.set_yticks(range(len(names)), names)
         right.set(ylim=(len(names) - 0.4, -0.6), xlabel="Contribution to the score")
         right.axvline(0, color="black", linewidth=0.8)
-        verdict = case["decision"] + ("" if case["unfamiliar"] else f" (probability {case['probability']:.2f})")
         figure.text(0.02, 0.93, f"{shortened(case['image'])}: {verdict}", size=12, weight="bold")
         sums = (
             f"Base {case['base']:.3g} + contributions = score {case['score']:.3g}; threshold {case['threshold']:.3g}."

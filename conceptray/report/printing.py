@@ -58,10 +58,7 @@ def print_audit(audit: dict[str, Any]) -> None:
 def print_explanation(explanation: "Explanation", picture: str) -> None:
     from conceptray.report.explanation import bars
 
-    chance = (
-        "" if explanation.unfamiliar else f" (probability of {explanation.classes[1]} {explanation.probability:.2f})"
-    )
-    print(f"{explanation.image}: {explanation.decision}{chance}")
+    print(f"{explanation.image}: {explanation.verdict}")
     print(f"Score {explanation.score:.4f} against a threshold of {explanation.threshold:.4f}")
     rows = [(name, f"{value:+.3f}") for name, value, _ in bars(explanation.to_dict(), 8)]
     _print_table(("Concept", "Contribution"), [*rows, ("Base", f"{explanation.base:+.3f}")])
