@@ -4,6 +4,7 @@ import logging
 import os
 import secrets
 import tempfile
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -57,11 +58,14 @@ class Cluster(ExitStack):
         super().__init__()
         self.store, self.local_cpus, self.kinds = store, cpus, list[NodeKind]()
         self.wanted_gpus, self.has_dashboard = gpus, False
+        self.owner = threading.current_thread()
         self.local_paths = [uri for uri in (store.marker, *locations) if not files.is_s3(uri)]
 
     def connect(self) -> list[NodeKind]:
         if self.kinds:
             return self.kinds
+        if threading.current_thread() is not self.owner:  # A background fit must not restart Ray as the job ends.
+            raise UserError("The job has ended.")
         joining = os.environ.get("RAY_ADDRESS", "local") != "local"
         os.environ.update(QUIET if joining else QUIET | LOCAL)
         with terminal.stage("Joining the Ray cluster" if joining else "Starting Ray"):
