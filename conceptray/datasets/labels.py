@@ -48,7 +48,8 @@ def mark_positives(dataset: Dataset, positive: Sequence[str], external: bool = F
         if unclear or plain(name) in UNKNOWN:
             raise UserError(
                 f"{dataset.name} labels {rows.id[rows.label == name].iloc[0]!r} as {name!r}, which could be "
-                "positive or negative. Correct or remove such rows, or list every positive class after --positive."
+                "positive or negative. Correct, rename or remove such rows, or list every "
+                " positive class after --positive."
             )
     if len(chosen) == len(classes):
         raise UserError(f"{dataset.name} has only one class to tell apart: every image is {some(chosen)}.")
@@ -65,6 +66,8 @@ def _class_key(label: str) -> str:
 def _slip_for(label: str, positive: str, counts: pd.Series) -> bool:
     """A hedge or a typo. Only a rare label counts as a typo, since hypotension is also close to hypertension."""
     own, other = plain(label), plain(positive)
+    if other == "melanoma" and _is_melanoma(label):  # It would be positive, were melanoma the only class named.
+        return True
     if f" {other} " in f" {own} " and (DOUBTFUL.search(own.replace(other, "")) or "?" in label):
         return True
     rare = counts[label] <= RARE_SHARE * counts[positive] and not NEGATED.search(own)

@@ -8,8 +8,9 @@ import pandas as pd
 from conceptray import terminal
 from conceptray.datasets.columns import ColumnChoices
 from conceptray.datasets.demo import demo_table
-from conceptray.datasets.folder import MASK_SUFFIX, Folder, stem
+from conceptray.datasets.folder import MASK_SUFFIX, Folder
 from conceptray.datasets.manifest import SPLITS, Dataset
+from conceptray.datasets.namesakes import stem
 from conceptray.datasets.published import read_derm7pt, read_isic2018, read_ph2
 from conceptray.datasets.sheet import TABLE_SUFFIXES
 from conceptray.datasets.table import read_cases, read_table
@@ -72,7 +73,7 @@ def _downloaded_isic() -> str:
 
 def _read_class_folders(folder: Folder, labelled: bool) -> Dataset:
     """CLASS/.../image, with an optional SPLIT folder above or below the class, and masks in a parallel folder."""
-    rows = []
+    rows, stems = [], {stem(name).casefold() for name in folder.images}
     for name in folder.images:
         parents = name.split("/")[:-1]
         if labelled and any(plain(part) in MASK_FOLDERS for part in parents):
@@ -84,9 +85,7 @@ def _read_class_folders(folder: Folder, labelled: bool) -> Dataset:
                 f"{folder.uri(name)} has no label. {folder.root} should hold a folder for each class, a table with "
                 "image and label columns, or ISIC 2018, Derm7pt or PH2 as published."
             )
-        if not (
-            labelled and MASK_SUFFIX.search(stem(name)) and MASK_SUFFIX.sub("", stem(name)).casefold() in folder.by_stem
-        ):
+        if not (labelled and MASK_SUFFIX.search(stem(name)) and MASK_SUFFIX.sub("", stem(name)).casefold() in stems):
             rows.append({"id": name, "image": folder.uri(name), "label": label, "split": split})
     frame = pd.DataFrame(rows)
     if labelled and rows and frame.split.any() and not frame.split.all():

@@ -1,9 +1,13 @@
 """Chooses the one source of masks that blacks out every image's background."""
 
+import posixpath
+from collections import defaultdict
+
 import pandas as pd
 
-from conceptray.datasets.folder import Folder, stem
+from conceptray.datasets.folder import MASK_SUFFIX, Folder
 from conceptray.datasets.manifest import UNUSED, Dataset
+from conceptray.datasets.namesakes import stem
 from conceptray.errors import UserError, some
 from conceptray.store import files
 
@@ -34,16 +38,21 @@ def _from_folder(rows: pd.DataFrame, root: str) -> pd.Series:
     if not files.is_folder(root):
         raise UserError(f"--masks {root} does not exist. Give none, dataset, a folder of masks or a segmenter's file.")
     folder = Folder(root)
-    by_stem = folder.masks_by_stem()
+    images, by_stem, by_place = {*rows.image}, defaultdict(list), defaultdict(list)
+    for mask in folder.images:
+        if folder.uri(mask) not in images:
+            by_stem[name := MASK_SUFFIX.sub("", stem(mask).casefold())].append(mask)
+            by_place[posixpath.dirname(mask), name].append(mask)
     stems = rows.image.map(stem).str.casefold()
     found = []
     for image, name, shared in zip(rows.image, stems, stems.duplicated(keep=False), strict=True):
-        candidates = [mask for mask in by_stem.get(name, []) if folder.uri(mask) != image]
-        if shared or len(candidates) > 1:  # Namesakes are told apart by their folders.
+        candidates = by_stem[name]
+        if candidates and (shared or len(candidates) > 1):  # Namesakes are told apart by their folders.
+            parents = image.split("/")[1:-1]
             mirrored = [
-                m for m in candidates if "/" in m and image.rpartition("/")[0].endswith("/" + m.rpartition("/")[0])
+                mask for top in range(len(parents)) for mask in by_place.get(("/".join(parents[top:]), name), [])
             ]
-            if candidates and len(mirrored) != 1:
+            if len(mirrored) != 1:
                 raise UserError(
                     f"Can't tell which mask belongs to {image} ({some(candidates)}). Mirror the images' folders."
                 )

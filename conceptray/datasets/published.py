@@ -6,8 +6,9 @@ import re
 import numpy as np
 import pandas as pd
 
-from conceptray.datasets.folder import Folder, stem
+from conceptray.datasets.folder import Folder
 from conceptray.datasets.manifest import CONCEPT, SUBGROUP, UNUSED, Dataset
+from conceptray.datasets.namesakes import stem
 from conceptray.datasets.sheet import read_sheet
 from conceptray.datasets.table import one_hot_labels
 from conceptray.errors import UserError

@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 
 from conceptray.datasets.columns import ColumnChoices, column_for
-from conceptray.datasets.folder import Folder, closest, comparable, stem
+from conceptray.datasets.folder import Folder
 from conceptray.datasets.manifest import SPLITS, UNUSED, Dataset
+from conceptray.datasets.namesakes import Namesakes
 from conceptray.datasets.sheet import TABLE_SUFFIXES, read_sheet, refuse_rows
 from conceptray.datasets.splits import FOLD_COLUMN
 from conceptray.errors import UserError
@@ -17,14 +18,22 @@ from conceptray.store import files
 
 def apply_split_files(dataset: Dataset, source: str, choices: ColumnChoices | None = None) -> None:
     """Split files hold ids; labels always come from the dataset."""
-    rows, finder = dataset.rows, _Finder(dataset.rows)
+    rows, namesakes = dataset.rows, Namesakes(dataset.rows.image.tolist())
+    by_id, by_image = (dict(zip(rows[name].tolist(), rows.index.tolist(), strict=True)) for name in ("id", "image"))
+
+    def find(text: str) -> int | None:
+        if text in by_id:
+            return by_id[text]
+        best, _ = namesakes.closest(text.replace("\\", "/"))
+        return by_image[best[0]] if len(best) == 1 else None
+
     folds = _files_by_fold(Folder(files.absolute(source)))
     used = pd.Series(False, rows.index)
     for number, uris in sorted(folds.items()):
         column = pd.Series(UNUSED, rows.index)
         for split, uri in uris.items():
             ids = _read_ids(uri, choices or ColumnChoices())
-            places = ids.map(finder).astype(float)
+            places = ids.map(find).astype(float)
             refuse_rows(uri, ids, places.isna(), f"is not an image of {dataset.name}, or fits several")
             refuse_rows(uri, ids, places.map(column) != UNUSED, "is listed in another split too")
             column[places.astype(int)] = split
@@ -61,21 +70,3 @@ def _read_ids(uri: str, choices: ColumnChoices) -> pd.Series:
     if sheet.empty:
         raise UserError(f"{uri} lists no images.")
     return sheet[column_for(sheet, uri, "image", choices.for_sheet(sheet))]
-
-
-class _Finder:
-    """The row that an id, a file name or a path means. Namesakes are told apart by as many folders as it takes."""
-
-    def __init__(self, rows: pd.DataFrame):
-        self.exact = dict(zip(rows.id.tolist(), rows.index.tolist(), strict=True))
-        self.by_stem: dict[str, list[tuple[int, str]]] = {}
-        for row, image in zip(rows.index.tolist(), rows.image.tolist(), strict=True):
-            self.by_stem.setdefault(comparable(stem(image)), []).append((row, image))
-
-    def __call__(self, text: str) -> int | None:
-        if text in self.exact:
-            return self.exact[text]
-        text = text.replace("\\", "/")
-        images = self.by_stem.get(comparable(stem(text)), [])
-        best = closest(text, [image for _, image in images])
-        return next(row for row, image in images if image == best[0]) if len(best) == 1 else None

@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 
 from conceptray.datasets.columns import SUBGROUPS, ColumnChoices, column_for, prefixed_columns
-from conceptray.datasets.folder import Folder, stem
+from conceptray.datasets.folder import Folder
 from conceptray.datasets.manifest import CONCEPT, SPLITS, SUBGROUP, UNUSED, Dataset, is_image
+from conceptray.datasets.namesakes import stem
 from conceptray.datasets.sheet import read_sheet, refuse_rows
 from conceptray.errors import UserError, some
 from conceptray.naming import plain

@@ -140,6 +140,11 @@ def test_a_slip_for_the_named_class_does_not_pass_as_negative(positive, other, c
         assert dataset.rows.positive.sum() == 20
 
 
+def test_a_subtype_of_melanoma_is_not_dropped_when_a_second_class_is_named(read):
+    with pytest.raises(UserError, match="'melanoma in situ', which could be positive or negative"):
+        read(CLEAN.replace("nevus,01", "bcc,01").replace("nevus", "melanoma in situ"), positive=["melanoma", "bcc"])
+
+
 def test_one_file_name_in_several_folders(read, tmp_path):
     noise_image(tmp_path / "other" / "007.jpg")
     assert read(CLEAN + "OTHER\\007,nevus,3,\n").id.iloc[-1] == "other/007.jpg"
