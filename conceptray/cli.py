@@ -1,5 +1,6 @@
 """The command line. Heavy modules are imported only by the command that needs them, so that help is instant."""
 
+import os
 import sys
 from dataclasses import fields
 from typing import Any, Literal, get_args, get_origin
@@ -36,6 +37,8 @@ def main(arguments: list[str] | None = None) -> None:
         getattr(commands, command.replace("-", "_"))(settings, **values)
     except (UserError, PermissionError) as error:
         sys.exit(f"Error: {error}")
+    except BrokenPipeError:  # The reader has seen enough, as with `| head`.
+        os._exit(141)
     except KeyboardInterrupt:
         print("Interrupted. Run the same command again to resume.", file=sys.stderr)
         sys.exit(130)
