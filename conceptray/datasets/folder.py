@@ -23,6 +23,11 @@ class Folder:
     def names(self) -> list[str]:
         return files.listing(self.root)
 
+    @property
+    def top_level(self) -> list[str]:
+        """Without the lock file, named ~$..., that Excel keeps beside an open workbook."""
+        return [name for name in self.names if "/" not in name and not name.startswith("~$")]
+
     @cached_property
     def images(self) -> list[str]:
         return [name for name in self.names if is_image(name)]

@@ -49,7 +49,7 @@ def mark_positives(dataset: Dataset, positive: Sequence[str], external: bool = F
             raise UserError(
                 f"{dataset.name} labels {rows.id[rows.label == name].iloc[0]!r} as {name!r}, which could be "
                 "positive or negative. Correct, rename or remove such rows, or list every "
-                " positive class after --positive."
+                "positive class after --positive."
             )
     if len(chosen) == len(classes):
         raise UserError(f"{dataset.name} has only one class to tell apart: every image is {some(chosen)}.")

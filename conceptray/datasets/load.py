@@ -56,8 +56,7 @@ def load_dataset(source: str, store_root: str, choices: ColumnChoices | None = N
 
 
 def _table_names(folder: Folder) -> list[str]:
-    """Excel keeps a lock file, named ~$..., beside a workbook that is open."""
-    names = [name for name in folder.names if "/" not in name and not name.startswith("~$")]
+    names = folder.top_level
     usual = [name for name in names if name.lower().endswith(TABLE_SUFFIXES) and not name.lower().endswith(".txt")]
     return usual or [name for name in names if name.lower().endswith(DATAVERSE_TABLES)]
 

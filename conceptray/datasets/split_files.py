@@ -48,10 +48,10 @@ def apply_split_files(dataset: Dataset, source: str, choices: ColumnChoices | No
 def _files_by_fold(folder: Folder) -> dict[int | None, dict[str, str]]:
     """Fold files win where both kinds are there."""
     found: dict[int | None, dict[str, str]] = {}
-    for name in folder.names:
+    for name in folder.top_level:
         words = plain(name.rpartition(".")[0])
         split = next((SPLITS[word] for word in reversed(re.findall(r"[^\W\d]+", words)) if word in SPLITS), None)
-        if split and "/" not in name and name.lower().endswith(TABLE_SUFFIXES) and not name.startswith("~$"):
+        if split and name.lower().endswith(TABLE_SUFFIXES):
             fold = re.search(r"(?:split|fold) ?(\d+)", words)
             uri = folder.uri(name)
             if (other := found.setdefault(int(fold[1]) if fold else None, {}).setdefault(split, uri)) != uri:

@@ -73,12 +73,10 @@ def fill_store(cluster: Cluster, images: pd.DataFrame, recipe: Recipe, device: s
         terminal.note(f"Embedding: nothing to do, all {len(images):,} images are in the store or known to be bad")
         return 0
     pool = plan_pool(cluster.connect(), "gpu" if device == "auto" and cluster.wanted_gpus else device)
-    needs = {"CPU": pool.cpus} | ({"GPU": pool.gpus} if pool.gpus else {})
-    cluster.wait_for(needs)
     finished: list[dict[str, Any]] = []
 
     def attempt(work: list[list[Item]], setbacks: int) -> None:
-        cluster.wait_for(needs)
+        cluster.wait_for({"CPU": pool.cpus} | ({"GPU": pool.gpus} if pool.gpus else {}))
         # A file may have killed the lost worker, so the chunks that were in flight are tried file by file.
         _one_pass(work, recipe, pool, 2 * pool.size + 2 if setbacks else 0, finished, advance)
 

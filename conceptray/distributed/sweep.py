@@ -31,7 +31,6 @@ def _trainable(config: dict[str, Any], inputs: Shared) -> dict[str, float]:
 
 def run_sweep(cluster: Cluster, trials: dict[Trial, str], inputs: Shared) -> None:
     """Each trial writes its outcome to its URI. Those files, and not Tune's state, are what a rerun resumes from."""
-    cluster.room_for_fits()
     with terminal.stage(f"Sweeping {len(trials):,} trials", len(trials)) as advance:
         until_stored(
             "The sweep",

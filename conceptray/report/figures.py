@@ -9,7 +9,6 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from conceptray.evaluation.metrics import reliability
-from conceptray.report.published import MEAN
 from conceptray.report.style import BLUE, GREY, ORANGE, PALETTE, RED, line_style, shortened
 from conceptray.report.tables import series_name
 
@@ -144,7 +143,6 @@ def interventions(table: pd.DataFrame) -> Figure:
 
 
 def against_published(table: pd.DataFrame) -> Figure:
-    table = table[~table.backbone.str.startswith(MEAN)]
     figure, grid = _grid(1, table.strategy.nunique(), 1 + 0.3 * table.backbone.nunique(), sharex=True, sharey=True)
     for axes, (strategy, own) in zip(grid[0], table.groupby("strategy"), strict=True):
         axes.hlines(own.backbone, own.published, own.reproduced, color="#cccccc")
