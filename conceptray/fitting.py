@@ -10,7 +10,7 @@ from conceptray import terminal
 from conceptray.distributed.cluster import Cluster
 from conceptray.distributed.sweep import Shared, run_sweep
 from conceptray.distributed.train import start_runs, train_projection
-from conceptray.methods.task import Outcome, Trial
+from conceptray.methods.task import Outcome, Trial, merit
 from conceptray.methods.trial import Inputs
 from conceptray.naming import digest
 from conceptray.store.outcomes import read_outcomes
@@ -68,11 +68,16 @@ def fit_trials(bench: Workbench, cluster: Cluster, trials: list[Trial], run_root
 
 
 def select_rates(outcomes: dict[Trial, Outcome]) -> set[Trial]:
-    """Among trials that differ only in their rate, the one with the best validation AUC; the first on a tie."""
+    """Among trials that differ only in their rate, the best on validation; the lowest rate if nothing tells them apart."""
+
+    def standing(trial: Trial) -> tuple[float, ...]:
+        outcome = outcomes[trial]
+        return *merit(outcome.validation_auc, outcome.validation_loss), -(trial.learning_rate or 0)
+
     rivals = defaultdict(list)
     for trial in outcomes:
         rivals[replace(trial, learning_rate=None)].append(trial)
-    return {max(group, key=lambda trial: outcomes[trial].validation_auc) for group in rivals.values()}
+    return {max(group, key=standing) for group in rivals.values()}
 
 
 def _prepare(bench: Workbench, trials: list[Trial], missing: list[Trial]) -> dict[tuple[str, int], Inputs]:

@@ -28,7 +28,7 @@ from conceptray.store.features import StoredFeatures
 from conceptray.store.tables import Selection
 from conceptray.study import Study
 
-METHODS_VERSION = 1  # Raise this when the same trial would give another outcome.
+METHODS_VERSION = 2  # Raise this when the same trial would give another outcome.
 JOINABLE = ("probe", "grounded")
 DIRECT_COLUMNS = {"frozen": "embedding", "projection": "embedding", "plain-probe": "penultimate"}
 

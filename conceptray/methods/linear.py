@@ -8,7 +8,7 @@ import numpy as np
 
 from conceptray.evaluation.metrics import auc
 from conceptray.methods.logistic import balanced, fit_logistic, log_loss
-from conceptray.methods.task import Labels
+from conceptray.methods.task import Labels, merit
 
 PROBE_PENALTIES = (10, 3, 1, 0.3, 0.1, 0.03, 0.01)
 HEAD_PENALTIES = (1000, 300, 100, 30, 10, 3, 1)
@@ -57,12 +57,13 @@ def fit_balanced(
     betas, y = path(labels.train), labels.positive[labels.tuning]
     if len(labels.validation):
         held_out = score(betas, labels.validation)
-        best = np.argmax([auc(y, scores) for scores in held_out.T])
+        merits = [merit(auc(y, scores), log_loss(scores, y, balanced(y))) for scores in held_out.T]
+        best = merits.index(max(merits))
     else:  # A few labels give too coarse an AUC to choose by.
         held_out = np.empty((len(y), len(penalties)))
         for part in labels.inner_parts():
             held_out[part] = score(path(labels.train[~part]), labels.train[part])
-        best = np.argmin([log_loss(scores, y, balanced(y)) for scores in held_out.T])
+        best = int(np.argmin([log_loss(scores, y, balanced(y)) for scores in held_out.T]))
     return Linear(betas[best, :-1], float(betas[best, -1]), held_out[:, best])
 
 
@@ -82,6 +83,7 @@ def fit_plain(x: np.ndarray, labels: Labels) -> Linear:
         else:
             for part in labels.inner_parts():
                 scores[part] = fit(strength, labels.train[~part]).decision_function(x[labels.train[part]])
-    best = np.argmax(((held_out > 0) == y).mean(1))
+    merits = [merit(((scores > 0) == y).mean(), log_loss(scores, y, np.ones(len(y)))) for scores in held_out]
+    best = merits.index(max(merits))
     model = fit(PLAIN_STRENGTHS[best], labels.train)
     return Linear(model.coef_[0].astype(float), float(model.intercept_[0]), held_out[best])

@@ -55,6 +55,7 @@ class Decision:
     threshold: float
     calibration: tuple[float, float]  # probability = sigmoid(slope × score + intercept)
     validation_auc: float
+    validation_loss: float  # The mean log loss of the probabilities. It decides between equal AUCs.
 
 
 @dataclass
@@ -67,3 +68,12 @@ class Outcome:
     @property
     def validation_auc(self) -> float:
         return float(np.mean([decision.validation_auc for decision in self.decisions.values()]))
+
+    @property
+    def validation_loss(self) -> float:
+        return float(np.mean([decision.validation_loss for decision in self.decisions.values()]))
+
+
+def merit(validation_auc: float, validation_loss: float) -> tuple[float, float]:
+    """What every choice between models maximises. AUCs that differ only by rounding are a tie."""
+    return round(validation_auc, 9), -validation_loss

@@ -10,7 +10,7 @@ import numpy as np
 from conceptray.datasets.splits import nested_draw
 from conceptray.evaluation.metrics import auc, youden_threshold
 from conceptray.methods.linear import HEAD_PENALTIES, PROBE_PENALTIES, Linear, fit_balanced, fit_plain
-from conceptray.methods.logistic import balanced, platt
+from conceptray.methods.logistic import balanced, log_loss, platt
 from conceptray.methods.strategies import Prompts, Protocol, concept_scores, project, strategy_scores, unit
 from conceptray.methods.task import Decision, Labels, Outcome, Trial
 
@@ -59,7 +59,9 @@ def decide(
 ) -> Decision:
     threshold = youden_threshold(truth, tuning_scores) if threshold is None else threshold
     predicted = scores > threshold if strictly else scores >= threshold
-    return Decision(scores, predicted, threshold, platt(tuning_scores, truth), auc(truth, tuning_scores))
+    slope, intercept = platt(tuning_scores, truth)
+    loss = log_loss(slope * tuning_scores + intercept, truth, np.ones(len(truth))) / len(truth)
+    return Decision(scores, predicted, threshold, (slope, intercept), auc(truth, tuning_scores), loss)
 
 
 def _by_prompts(trial: Trial, inputs: Inputs, labels: Labels, training: dict[str, Any]) -> Outcome:
