@@ -88,7 +88,7 @@ def rows(work: Path, count: int, fit: bool) -> None:
     for start in range(0, count, CHUNK):
         chunk = names[start : start + CHUNK]
         signatures = rng.integers(-127, 127, (len(chunk), 256), np.int8)
-        facts = {"width": 32, "height": 32, "jpeg_step": 0.0}
+        facts = {"width": 32, "height": 32, "jpeg_step": 0.0, "bits": 0}
         store.table(FACTS).append([row | facts | {"signature": s} for row, s in zip(chunk, signatures, strict=True)])
         columns = [
             {"embedding": middle[:512].astype(np.float32), "penultimate": middle[:768], "middle": middle}

@@ -13,8 +13,9 @@ from conceptray.store.tables import WINDOW, Store, Table
 
 CHUNK = 256
 FACTS = "facts/1"
-MEASUREMENTS = "measurements/1"
-FAILURES = "failures/1"
+MEASUREMENTS = "measurements/2"
+FAILURES = "failures/2"
+SCALED = ", scaled from "  # In the `numbers` of a vector whose image did not fill its 16 bits.
 
 
 @dataclass(frozen=True)
@@ -94,6 +95,20 @@ def missing_chunks(images: pd.DataFrame, recipe: Recipe) -> list[list[Item]]:
         tables = {name: keys[row] for name, (lacks, keys) in lacking.items() if lacks[row]}
         chunks.setdefault(row // CHUNK, []).append(Item._make((*values, tables)))
     return list(chunks.values())
+
+
+def forget_misread(images: pd.DataFrame, recipe: Recipe) -> bool:
+    """Drop the vectors that releases up to 0.2.0 made of such images, which they read as nearly black."""
+    facts = recipe.store.table(FACTS).index("bits")
+    shallow = images.key[images.image_key.isin(facts.key[facts.bits.astype(int) > 0])]
+    forgotten = False
+    for backbone in recipe.backbones if len(shallow) else ():
+        table = recipe.store.table(recipe.embeddings(backbone))
+        index = table.index("numbers")
+        misread = index[index.key.isin(shallow) & ~index.numbers.str.contains(SCALED)]
+        table.remove(misread)
+        forgotten |= len(misread) > 0
+    return forgotten
 
 
 def count(chunks: Sequence[list[Item]]) -> int:

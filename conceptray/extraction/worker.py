@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from conceptray.errors import BadImage, UserError
-from conceptray.extraction.plan import FACTS, FAILURES, MEASUREMENTS, Item, Recipe
+from conceptray.extraction.plan import FACTS, FAILURES, MEASUREMENTS, SCALED, Item, Recipe
 from conceptray.images.canary import Canary
 from conceptray.images.decode import Decoded, black_out, decode_image, decode_mask
 from conceptray.images.signature import signature
@@ -72,14 +72,15 @@ class Worker:
             for name, key in item.wanted.items():
                 identity = {"id": item.id, "key": key}
                 if name in prepared:
-                    inputs[name].append((identity, prepared[name]))
+                    numbers = self.encoders[name].numbers + (f"{SCALED}{decoded.bits} bits" if decoded.bits else "")
+                    inputs[name].append((identity | {"numbers": numbers}, prepared[name]))
                 else:
                     values = _facts(decoded) if name == FACTS else self._measure(item, decoded, contents)
                     rows.append((name, identity | values))
         for name, pairs in inputs.items():
             encoder = self.encoders[name]
             for (identity, _), vectors in zip(pairs, encoder.embed([pixels for _, pixels in pairs]), strict=True):
-                rows.append((name, identity | vectors | {"numbers": encoder.numbers}))
+                rows.append((name, identity | vectors))
         return rows
 
     def _prepare(self, item: Item, decoded: Decoded, contents: Contents) -> dict[str, Any]:
@@ -122,4 +123,5 @@ def _read(uri: str, canary: Canary | None) -> bytes:
 
 def _facts(decoded: Decoded) -> dict[str, Any]:
     width, height = decoded.size
-    return {"width": width, "height": height, "jpeg_step": decoded.jpeg_step, "signature": signature(decoded.image)}
+    facts = {"width": width, "height": height, "jpeg_step": decoded.jpeg_step, "bits": decoded.bits}
+    return facts | {"signature": signature(decoded.image)}

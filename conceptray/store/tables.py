@@ -50,11 +50,20 @@ class Table:
     folder: str
 
     def append(self, rows: Sequence[dict[str, Any]]) -> None:
-        """The file is named after its rows, so a repeated task or a second job replaces it and doubles nothing."""
         if rows:
-            table = pa.table({name: _column([row[name] for row in rows]) for name in rows[0]})
-            name = digest([(row["id"], row["key"]) for row in rows])
+            self._write(pa.table({name: _column([row[name] for row in rows]) for name in rows[0]}))
+
+    def _write(self, table: pa.Table) -> None:
+        """The file is named after its rows, so a repeated task or a second job replaces it and doubles nothing."""
+        if len(table):
+            name = digest(list(zip(table["id"].to_pylist(), table["key"].to_pylist(), strict=True)))
             files.write_parquet(files.join(self.folder, f"{name}.parquet"), table)
+
+    def remove(self, rows: pd.DataFrame) -> None:
+        """`rows` come from `index`. The other rows of their files are written again."""
+        for name, table in self.read(list(rows.file.unique()), None):
+            self._write(table.filter(~table["key"].to_pandas().isin(rows.key).to_numpy()))
+            files.delete(files.join(self.folder, name))
 
     def index(self, *columns: str) -> pd.DataFrame:
         """The ids, keys and any further `columns` of all rows, with the `file` that holds each."""

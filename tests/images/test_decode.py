@@ -22,9 +22,41 @@ def turned(kind):
     return encoded(IMAGE.transpose(Image.Transpose.ROTATE_90), kind, exif=exif)
 
 
+def with_odd_exif(entries):
+    return encoded(IMAGE.transpose(Image.Transpose.ROTATE_90), exif=b"Exif\0\0MM\0*\0\0\0\x08" + bytes.fromhex(entries))
+
+
+def deep(image, bits):
+    return (np.asarray(image) * ((2**bits - 1) / 255)).round().astype(np.uint16)
+
+
+def colour_png(values):
+    """Pillow can't write 16-bit colour."""
+    header = struct.pack(">IIBBBBB", *IMAGE.size, 16, 2, 0, 0, 0)
+    lines = zlib.compress(b"".join(b"\0" + line.astype(">u2").tobytes() for line in values))
+    chunks = (b"IHDR" + header, b"IDAT" + lines, b"IEND")
+    framed = (struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) for chunk in chunks)
+    return b"\x89PNG\r\n\x1a\n" + b"".join(framed)
+
+
+@pytest.mark.parametrize("bits", [8, 10, 12, 14, 16])
+def test_a_sensors_bits_inside_sixteen(bits):
+    grey = Image.fromarray(deep(GREY, bits))
+    for data, expected in (
+        (encoded(grey), GREY),
+        (encoded(grey, "TIFF"), GREY),
+        (colour_png(deep(IMAGE, bits)), IMAGE),
+    ):
+        decoded = decode_image(data)
+        np.testing.assert_array_equal(decoded.image, expected.convert("RGB"))
+        assert decoded.bits == bits % 16
+
+
 @pytest.mark.parametrize(
     ("data", "expected"),
     [
+        (with_odd_exif("0002 0112 0003 00000001 0006 0000 011a 0002 00000003 3732 0000 00000000"), IMAGE),
+        (encoded(IMAGE, exif=b"Exif\0\0garbage!"), IMAGE),
         (turned("PNG"), IMAGE),
         (turned("TIFF"), IMAGE),
         (encoded(IMAGE.convert("RGBA")), IMAGE),
@@ -32,9 +64,8 @@ def turned(kind):
         (encoded(IMAGE, "BMP"), IMAGE),
         (encoded(IMAGE.quantize()), IMAGE.quantize()),
         (encoded(GREY), GREY),
-        (encoded(Image.fromarray(np.asarray(GREY).astype(np.uint16) * 257)), GREY),
     ],
-    ids=["turned", "turned tiff", "alpha", "cmyk", "bmp", "palette", "grey", "16-bit"],
+    ids=["odd tag", "broken exif", "turned", "turned tiff", "alpha", "cmyk", "bmp", "palette", "grey"],
 )
 def test_variants_give_the_clean_pixels(data, expected):
     decoded = decode_image(data)

@@ -9,7 +9,7 @@ from conceptray.concepts.features import Scaler
 from conceptray.datasets.load import load_dataset
 from conceptray.encoders.backbones import Backbone
 from conceptray.errors import UserError
-from conceptray.extraction.plan import FACTS, Recipe, add_keys, count, missing_chunks, with_failures
+from conceptray.extraction.plan import FACTS, Recipe, add_keys, count, forget_misread, missing_chunks, with_failures
 from conceptray.extraction.worker import Worker
 from conceptray.store import files
 from conceptray.store.features import StoredFeatures
@@ -80,7 +80,7 @@ def test_a_cut_marker_is_mended_and_a_cut_record_is_named(root):
     assert Store.open(root) and files.read_json(marker) == {"format": 1}
     files.write(f"{root}/run.json", '{"for')
     with pytest.raises(UserError, match=r"run\.json is damaged"):
-        Run(root).claim({}, "key", overwrite=False)
+        Run(root).record()
 
 
 def test_a_newer_store_is_refused(root):
@@ -147,7 +147,12 @@ def test_text_stays_text_in_a_spreadsheet_and_comes_back_whole(tmp_path):
     assert list(run.read_table("t.csv").id) == texts and (run.read_table("t.csv").value_ == -1.5).all()
 
 
-def test_a_folder_with_the_users_own_files_is_not_claimed(tmp_path):
-    (tmp_path / "config.yaml").write_text("mine")
-    with pytest.raises(UserError, match="has its own config"):
-        Run(str(tmp_path)).claim({}, "key", overwrite=True)
+def test_vectors_of_a_12_bit_image_that_was_read_as_black_are_forgotten(tmp_path):
+    recipe = Recipe(Store.open(str(tmp_path)), (Backbone("b", "b"),))
+    table = recipe.store.table(recipe.embeddings(recipe.backbones[0]))
+    numbers = ["int8 on cpu", "int8 on cpu", "int8 on cpu, scaled from 12 bits"]
+    table.append([row | {"numbers": text} for row, text in zip(rows(0, 1, 2), numbers, strict=True)])
+    recipe.store.table(FACTS).append([row | {"bits": 12 * (row["key"] != "k0")} for row in rows(0, 1, 2)])
+    images = pd.DataFrame({"key": ["k0", "k1", "k2"], "image_key": ["k0", "k1", "k2"]})
+    assert forget_misread(images, recipe) and not forget_misread(images, recipe)
+    assert list(table.index().key) == ["k0", "k2"] and table.load(["k2"], ["vector"])["vector"][0, 0] == 2
