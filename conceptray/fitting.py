@@ -68,7 +68,7 @@ def fit_trials(bench: Workbench, cluster: Cluster, trials: list[Trial], run_root
 
 
 def select_rates(outcomes: dict[Trial, Outcome]) -> set[Trial]:
-    """Among trials that differ only in their rate, the best on validation; the lowest rate if nothing tells them apart."""
+    """Among trials that differ only in their rate, the best on validation; the lowest rate on a full tie."""
 
     def standing(trial: Trial) -> tuple[float, ...]:
         outcome = outcomes[trial]

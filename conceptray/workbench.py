@@ -90,7 +90,9 @@ class Workbench:
     def concept_sources(self) -> dict[str, str]:
         """The grounded method's concepts, and what teaches each: labelled, measured or text."""
         labels = self.study.concept_labels
-        taught = np.all([learnable(self.concept_labels(fold, True).to_numpy(float)) for fold in self.study.folds], 0)
+        groups = self.study.rows.group.to_numpy()
+        in_each_fold = [learnable(self.concept_labels(fold, True).to_numpy(float), groups) for fold in self.study.folds]
+        taught = np.all(in_each_fold, 0)
         sources = {}
         for name, enough in zip(labels, taught, strict=True):
             measured = name.endswith(MEASURED)
@@ -134,7 +136,7 @@ class Workbench:
         if trial.method in ("frozen", "projection"):
             context += [repr(self.protocol(trial.backbone)), repr(vocabulary), config.epochs, final]
         elif trial.method == "grounded":
-            context += [repr(vocabulary), self.concept_sources, self._concept_keys[trial.fold]]
+            context += [repr(vocabulary), list(self.concept_sources.items()), self._concept_keys[trial.fold]]
         return files.join(self.recipe.store.root, "trials", f"{digest(*context)}.safetensors")
 
     def inputs(self, name: str, folds: list[Fold], methods: set[str]) -> dict[tuple[str, int], Inputs]:
@@ -189,7 +191,11 @@ class Workbench:
         reduced, along = scaler.project(features.windows(), features.count, directions, np.hstack([text, noise]))
         spread = along[fold.train].std(0).clip(1e-12)
         text_scores, random_scores = np.split(along / spread, [len(names)], axis=1)
-        detectors, left_out = fit_detectors(reduced, directions, labels, text_scores, text / spread[: len(names)])
+        # Test rows get the saved detectors' scores, even where a supplied split leaks.
+        groups = self.study.rows.group.to_numpy().copy()
+        groups[self.study.scored(fold)] = -1
+        text_weights = text / spread[: len(names)]
+        detectors, left_out = fit_detectors(reduced, directions, labels, groups, text_scores, text_weights)
         fitted |= {"detector_weights": detectors.weights, "detector_intercepts": detectors.intercepts}
         detected = np.concatenate([detectors(scaler, window) for window in features.windows()])
         arrays = {
@@ -201,7 +207,7 @@ class Workbench:
         # The head also sees each case with its labels filled in, so that it weighs a user's corrections rightly.
         known = ~np.isnan(labels) & [source == "labelled" for source in self.concept_sources.values()]
         if known[fold.train].any():
-            arrays["corrected"] = np.where(known, labels, arrays["concepts"])
+            arrays["corrections"] = np.where(known, labels, np.nan)
         return arrays
 
     def _text_directions(self, parts: list[Backbone], stored: list[Selection]) -> np.ndarray:
@@ -232,4 +238,6 @@ class Workbench:
 
 
 def content_key(values: pd.Series | pd.DataFrame) -> str:
-    return hashlib.sha256(pd.util.hash_pandas_object(values).to_numpy().tobytes()).hexdigest()
+    """Covers the values, their order and a table's column names."""
+    names = list(values.columns) if isinstance(values, pd.DataFrame) else []
+    return digest(names, hashlib.sha256(pd.util.hash_pandas_object(values).to_numpy().tobytes()).hexdigest())

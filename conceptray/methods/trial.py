@@ -117,25 +117,28 @@ def _by_prompts(trial: Trial, inputs: Inputs, labels: Labels, training: dict[str
 
 
 def _grounded(trial: Trial, inputs: Inputs, labels: Labels) -> Outcome:
-    def head(
-        scores: np.ndarray, prior: np.ndarray | None = None, corrected: np.ndarray | None = None
-    ) -> tuple[Decision, np.ndarray, np.ndarray, float]:
-        unlabelled = scores[inputs.labels.train]  # Their diagnoses are not used.
-        typical, spread = unlabelled.mean(0), unlabelled.std(0).clip(1e-3)
+    everyone = inputs.labels.train  # Beyond the draw, their diagnoses are not used.
+    concepts, corrections = inputs.arrays["concepts"], inputs.arrays.get("corrections")
+
+    def head(scores: np.ndarray) -> tuple[Decision, np.ndarray, np.ndarray, float]:
+        typical, spread = scores[everyone].mean(0), scores[everyone].std(0).clip(1e-3)
         x = (scores - typical) / spread
-        if prior is not None:
-            prior = prior * PRIOR_SPREAD / max((x[inputs.labels.train] @ prior).std(), 1e-9)
-        model = fit_balanced(
-            x, labels, HEAD_PENALTIES, prior, None if corrected is None else (corrected - typical) / spread
-        )
+        prior = inputs.arrays["prior"]
+        prior = prior * PRIOR_SPREAD / max((x[everyone] @ prior).std(), 1e-9)
+        twins = None if corrections is None else np.where(np.isnan(corrections), x, (corrections - typical) / spread)
+        model = fit_balanced(x, labels, HEAD_PENALTIES, prior, twins)
         return _linear_decision(model, x, inputs, labels), model.weights / spread, typical, model.intercept
 
-    concepts = inputs.arrays["concepts"]
-    decision, weights, typical, base = head(concepts, inputs.arrays["prior"], inputs.arrays.get("corrected"))
+    def aligned(scores: np.ndarray) -> np.ndarray:
+        """Each random direction rises with the concept it stands for, or the prior would only handicap it."""
+        agreement = ((concepts[everyone] - concepts[everyone].mean(0)) * scores[everyone]).sum(0)
+        return np.where(agreement < 0, 1 - scores, scores)
+
+    decision, weights, typical, base = head(concepts)
     outcome = Outcome({"grounded": decision})
     if trial.full:
         randomised = np.split(inputs.arrays["random_concepts"], CONTROL_DRAWS, axis=1)
-        outcome.controls = [head(scores)[0] for scores in randomised]
+        outcome.controls = [head(aligned(scores))[0] for scores in randomised]
         outcome.arrays = {
             "concepts": concepts[inputs.examined],
             "random_concepts": randomised[0][inputs.examined],

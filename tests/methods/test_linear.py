@@ -25,6 +25,13 @@ def test_the_probe_is_class_balanced_logistic_regression(features):
     )
 
 
+def test_tied_penalties_are_told_apart_whatever_their_order():
+    x = np.random.default_rng(0).normal(size=(60, 1))
+    labels = labels_of(x[:, 0] > 0, 40)
+    weights = [fit_balanced(x, labels, penalties).weights for penalties in ([100, 1], [1, 100], [1])]
+    np.testing.assert_allclose(weights, [weights[2]] * 3, atol=0.01)
+
+
 def test_a_strong_penalty_leaves_the_prior():
     x = np.random.default_rng(0).normal(size=(20, 3))
     model = fit_balanced(x, labels_of(x[:, 0] > 0, 20), [1e9], np.array([0.0, 2.0, -1.0]))
