@@ -7,6 +7,7 @@ import re
 import time
 import uuid
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -171,6 +172,15 @@ def delete(uri: str) -> None:
             return
 
     _with_filesystem(uri, action)
+
+
+def delete_file(uri: str) -> None:
+    """Remove a file, if it is there, and its folder on a disk if that is left empty."""
+    if is_file(uri):
+        delete(uri)
+        if not is_s3(uri):
+            with suppress(OSError):
+                os.rmdir(os.path.dirname(uri))
 
 
 def read_json(uri: str) -> Any:
