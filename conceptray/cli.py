@@ -2,6 +2,7 @@
 
 import os
 import sys
+from argparse import SUPPRESS
 from dataclasses import fields
 from typing import Any, Literal, get_args, get_origin
 
@@ -11,13 +12,14 @@ import conceptray
 from conceptray.config import Config
 from conceptray.errors import UserError
 
-DATA = ("dataset", "store", "columns")
+DATA = ("dataset", "store", "columns", "concept_columns", "subgroup_columns")
+STUDY = (*DATA, "splits", "positive", "external")
 RAY = ("device", "cpus", "gpus")
 COMMANDS = {
     "benchmark": ("Embed, sweep, fit and report.", [option.name for option in fields(Config)]),
     "embed": ("Fill the embedding store.", [*DATA, "backbones", "masks", "precision", "max_failed", *RAY]),
-    "audit": ("Count images and look for leaks and shortcuts.", [*DATA, "splits", "positive", "external"]),
-    "train-segmenter": ("Fit a lesion segmenter on a dataset's masks.", [*DATA, "train_workers", "external", "cpus"]),
+    "audit": ("Count images and look for leaks and shortcuts.", [*STUDY, "concepts_from", "masks", "max_failed"]),
+    "train-segmenter": ("Fit a lesion segmenter on a dataset's masks.", [*STUDY, "train_workers", "cpus"]),
     "explain": ("Diagnose new images with a finished run's model.", []),
     "report": ("Rebuild a run's report, with no Ray and no model.", ["gallery"]),
 }
@@ -33,7 +35,7 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         from conceptray import commands
 
-        settings = Config(**{name: values.pop(name) for name in COMMANDS[command][1]})
+        settings = Config(**{name: values.pop(name) for name in _accepted(command)})
         getattr(commands, command.replace("-", "_"))(settings, **values)
     except (UserError, PermissionError) as error:
         sys.exit(f"Error: {error}")
@@ -56,6 +58,11 @@ def _overview(arguments: list[str]) -> None:
     sys.exit(f"{usage}\n\nError: unknown command {arguments[0]!r}.")
 
 
+def _accepted(command: str) -> list[str]:
+    """`audit` takes every option of `benchmark`, so that one command line or config file serves both."""
+    return COMMANDS["benchmark" if command == "audit" else command][1]
+
+
 def _parser(command: str) -> ArgumentParser:
     description, names = COMMANDS[command]
     parser = ArgumentParser(prog=f"conceptray {command}", description=description, usage="%(prog)s [options]")
@@ -63,8 +70,9 @@ def _parser(command: str) -> ArgumentParser:
         parser.add_argument("--config", action="config", help="a YAML file of options; later options override it")
     defaults = Config()
     for option in fields(Config):
-        if option.name in names:
-            _add(parser, option.name, option.type, getattr(defaults, option.name), option.metadata["help"])
+        if option.name in _accepted(command):
+            text = option.metadata["help"] if option.name in names else SUPPRESS
+            _add(parser, option.name, option.type, getattr(defaults, option.name), text)
     if command in ("explain", "report"):
         parser.add_argument("run", type=str, help="the run's folder")
     if command == "audit":

@@ -44,25 +44,24 @@ def embed(config: Config) -> None:
 
 
 def audit(config: Config, as_json: bool) -> None:
-    import os
-
     from conceptray import resources
-    from conceptray.extraction.plan import Recipe, count, missing_chunks
-    from conceptray.extraction.worker import Worker
+    from conceptray.datasets.masks import segmenter_in
     from conceptray.report.printing import print_audit
     from conceptray.study import open_study
 
+    if config.output:
+        terminal.note("audit prints its findings, and writes nothing to --output.")
     config = resources.pinned(config)
-    recipe = Recipe(resources.open_store(config), facts=True)
-    study = open_study(config, recipe.store)
-    if chunks := missing_chunks(study.rows, recipe):
-        worker = Worker(recipe, min(os.cpu_count() or 1, 8))
-        with terminal.stage(f"Reading {count(chunks):,} images", count(chunks)) as advance:
-            for chunk in chunks:
-                worker(chunk)
-                advance(len(chunk))
-    study.finish(recipe.store, measured=False)
-    findings = study.findings | {"failures": study.failures().head(1000).to_dict("records"), "notes": study.notes}
+    store = resources.open_store(config)
+    study = open_study(config, store)
+    study.read_and_finish(store)
+    try:
+        study.check(config.max_failed)
+        study.check_segmenter(segmenter_in(config.masks))
+    except UserError as error:
+        study.notes.append(f"A benchmark would stop here. {error}")
+    failures = study.failures().head(1000).to_dict("records")
+    findings = study.findings | {"failures": failures, "notes": list(dict.fromkeys(study.notes))}
     print(json.dumps(findings, indent=1)) if as_json else print_audit(findings)
 
 
@@ -106,9 +105,11 @@ def explain(
 def report(config: Config, run: str) -> None:
     from conceptray.report.page import write_report
     from conceptray.report.printing import print_run
+    from conceptray.store.publishing import revising
     from conceptray.store.run import Run
 
-    write_report(finished := Run.finished(run), config.gallery)
+    with revising(finished := Run(files.absolute(run))) as draft:
+        write_report(draft, config.gallery)
     print_run(finished)
     if not config.gallery and (finished.record() or {})["gallery"]:
         terminal.warn("The page has no images now, but gallery.json in the run's folder still holds their thumbnails.")

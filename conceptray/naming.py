@@ -6,6 +6,8 @@ import re
 import unicodedata
 from functools import lru_cache
 
+SIGNS = r"[+<>=≤≥±↑↓%]|(?<![^\W_])-(?=\d)|(?<=[\w (])-(?=$|[)/,;])"
+
 
 def digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:24]
@@ -18,5 +20,6 @@ def slug(text: str) -> str:
 
 @lru_cache(4096)
 def plain(text: str) -> str:
-    """The form in which names are compared: letter case, punctuation and stray spaces do not count."""
-    return re.sub(r"[\W_]+", " ", unicodedata.normalize("NFKC", text).casefold()).strip()
+    """The form in which names are compared: letter case, punctuation and stray spaces do not count, and signs do."""
+    text = unicodedata.normalize("NFKC", text).casefold().replace("−", "-").strip()
+    return " ".join(re.findall(rf"[^\W_]+|{SIGNS}", text))

@@ -1,24 +1,28 @@
 """A run's datasets as one table of images, checked, split and audited."""
 
 import json
+import os
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from conceptray import terminal
 from conceptray.concepts.vocabulary import MEASURED
 from conceptray.config import Config
-from conceptray.datasets.audit import audit, components, duplicate_pairs, leaked_rows, links
+from conceptray.datasets.audit import audit, components, duplicate_pairs, leaked_rows, links, unchecked_leaks
 from conceptray.datasets.columns import ColumnChoices
-from conceptray.datasets.labels import mark_positives
+from conceptray.datasets.labels import mark_positives, unify_spellings
 from conceptray.datasets.load import load_dataset
 from conceptray.datasets.manifest import CONCEPT, SUBGROUP, UNUSED, Dataset, columns_of
-from conceptray.datasets.masks import assign_masks, segmenter_in
+from conceptray.datasets.masks import assign_masks, segmenter_in, trained_on
 from conceptray.datasets.split_files import apply_split_files
+from conceptray.datasets.split_names import apply_path_splits
 from conceptray.datasets.splits import Fold, check_classes, make_folds
 from conceptray.errors import UserError, some
-from conceptray.extraction.plan import FACTS, MEASUREMENTS, add_keys, with_failures
+from conceptray.extraction.plan import FACTS, MEASUREMENTS, Recipe, add_keys, count, missing_chunks, with_failures
+from conceptray.extraction.worker import Worker
 from conceptray.naming import plain
 from conceptray.store.tables import Store
 
@@ -54,13 +58,24 @@ class Study:
         """The rows whose concept labels may train detectors, and the rows that examine the result."""
         groups, lent = self.rows.group.to_numpy(), self.usable("concepts")
         held_out = np.concatenate([fold.validation, self.scored(fold)])
-        lent = lent[~np.isin(groups[lent], groups[held_out])]  # A lender's copy of a test image would be a leak.
+        lent = lent[~self._touching(lent, held_out)]
         lent_test = self.rows.split.to_numpy()[lent] == "test"
-        teaching, examining = [fold.train, lent[~lent_test]], [self.scored(fold), lent[lent_test]]
+        teaching = [fold.train, lent[~lent_test]]
+        unseen = lent_test & ~np.isin(groups[lent], groups[np.concatenate(teaching)])
+        examining = [self.scored(fold), lent[unseen]]
         # Validation's concept labels are needed to examine only where the test rows lack some, as ISIC's lack masks.
         labelled = [self.concept_labels.iloc[part].notna().any() for part in (fold.validation, fold.test)]
         (examining if (labelled[0] & ~labelled[1]).any() else teaching).append(fold.validation)
         return np.concatenate(teaching), np.concatenate(examining)
+
+    def _touching(self, lent: np.ndarray, held_out: np.ndarray) -> np.ndarray:
+        """Which of a lender's rows may show a held-out case. An equal id is enough: it may be the same hospital's."""
+        groups = self.rows.group.to_numpy()
+        touched = [groups[held_out]]
+        for kind in ("lesion", "patient") if len(lent) else ():
+            ids = self.rows[kind]
+            touched.append(groups[lent][ids.iloc[lent].isin({*ids.iloc[held_out]} - {""})])
+        return np.isin(groups[lent], np.concatenate(touched))
 
     def task(self) -> str:
         used = self.main.rows
@@ -86,6 +101,32 @@ class Study:
         check_failures(self.rows, max_failed, self._splits_before_failures())
         check_classes(self.folds, self.rows.positive.to_numpy())
 
+    def check_segmenter(self, segmenter: str | None) -> None:
+        if not segmenter:
+            return
+        if (keys := trained_on(segmenter)) is None:
+            self.notes.append("The segmenter does not record its training images, so they could not be checked.")
+            return
+        scored = self.rows.iloc[np.unique(np.concatenate([self.scored(fold) for fold in self.folds]))]
+        seen = scored[scored.group.isin(self.rows.group[self.rows.image_key.isin(keys)])]
+        if len(seen):
+            raise UserError(
+                f"The segmenter was trained on {len(seen):,} of this run's test images, or on their lesions or "
+                f"patients, such as {seen.id.iloc[0]} of {seen.dataset.iloc[0]}. Train it again with this run's "
+                "--dataset, --splits and --positive, which leaves out the test split, or on other data."
+            )
+
+    def read_and_finish(self, store: Store) -> None:
+        """Read the images that the store knows nothing of, here and without Ray, and audit."""
+        recipe = Recipe(store, facts=True)
+        if chunks := missing_chunks(self.rows, recipe):
+            worker = Worker(recipe, min(os.cpu_count() or 1, 8))
+            with terminal.stage(f"Reading {count(chunks):,} images", count(chunks)) as advance:
+                for chunk in chunks:
+                    worker(chunk)
+                    advance(len(chunk))
+        self.finish(store, measured=False)
+
     def finish(self, store: Store, measured: bool = True) -> None:
         """Once the images have been read: leave out the bad ones, keep duplicates together, and audit."""
         self.rows = rows = with_failures(self.rows, store)
@@ -97,9 +138,16 @@ class Study:
         for name, values in facts.items():
             rows[name] = pd.Series(values, usable.index)
         self.findings = audit(rows, self.folds, linked)
+        self.notes += unchecked_leaks(rows, self.folds) + self._notes_on_lenders()
         self.concept_labels = columns_of(rows, CONCEPT)
         if measured:
             self.concept_labels = self.concept_labels.join(self._measurements(store, usable))
+
+    def _notes_on_lenders(self) -> list[str]:
+        fold = self.folds[0]
+        withheld = self._touching(self.usable("concepts"), np.concatenate([fold.validation, self.scored(fold)])).sum()
+        reason = "share a picture, a lesion id or a patient id with held-out images"
+        return [f"{withheld:,} images of --concepts-from {reason}, and are not used."] if withheld else []
 
     def _measurements(self, store: Store, usable: pd.DataFrame) -> pd.DataFrame:
         masked = usable[usable.measurement_key != ""]
@@ -144,21 +192,14 @@ def open_study(config: Config, store: Store) -> Study:
     sources += [(source, "concepts") for source in config.concepts_from if source != config.dataset]
     datasets: list[Dataset] = []
     for source, role in sources:
-        dataset = load_dataset(source, store.root, column_choices(config, optional=role != "main"))
-        if role == "main" and config.splits:
-            apply_split_files(dataset, config.splits, column_choices(config))
-        if role == "concepts":
-            if columns_of(dataset.rows, CONCEPT).empty and not dataset.rows["mask"].any():
-                raise UserError(f"--concepts-from {source} has neither concept labels nor masks.")
-            dataset.rows["positive"] = _positives_if_any(dataset, config)
-        else:
-            dataset.rows = dataset.rows[dataset.rows.split != UNUSED].reset_index(drop=True)
-            mark_positives(dataset, config.positive, external=role == "external")
-        assign_masks(dataset, config.masks)
+        dataset = _open_dataset(source, role, config, store)
         if any(dataset.name == other.name for other in datasets):
             dataset.name += f" ({role} {len(datasets)})"
         dataset.rows = dataset.rows.assign(dataset=dataset.name, role=role)
         datasets.append(dataset)
+    mark_positives(datasets[0], config.positive, datasets[1 : 1 + len(config.external)])
+    for dataset in datasets:
+        assign_masks(dataset, config.masks)
     rows = pd.concat(_with_shared_concept_names(datasets), ignore_index=True)
     subgroups = [name for name in rows if name.startswith(SUBGROUP)]
     rows[subgroups] = rows[subgroups].fillna("")
@@ -168,13 +209,20 @@ def open_study(config: Config, store: Store) -> Study:
     return study
 
 
-def _positives_if_any(dataset: Dataset, config: Config) -> pd.Series | bool:
-    """A lender's diagnoses serve only to score its concepts within a diagnosis."""
-    try:
-        mark_positives(dataset, config.positive, external=True)
-    except UserError:
-        return False
-    return dataset.rows.positive
+def _open_dataset(source: str, role: str, config: Config, store: Store) -> Dataset:
+    dataset = load_dataset(source, store.root, column_choices(config, optional=role != "main"))
+    if role == "concepts":
+        if columns_of(dataset.rows, CONCEPT).empty and not dataset.rows["mask"].any():
+            raise UserError(f"--concepts-from {source} has neither concept labels nor masks.")
+        unify_spellings(dataset)  # Its diagnoses serve only to score its concepts within each of them.
+        dataset.rows["positive"] = False
+        return dataset
+    if role == "main" and config.splits:
+        apply_split_files(dataset, config.splits, column_choices(config))
+    elif role == "main" and not dataset.rows.split.any():
+        apply_path_splits(dataset)
+    dataset.rows = dataset.rows[dataset.rows.split != UNUSED].reset_index(drop=True)
+    return dataset
 
 
 def _with_shared_concept_names(datasets: list[Dataset]) -> list[pd.DataFrame]:

@@ -7,13 +7,13 @@ import pandas as pd
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
+from conceptray.datasets.manifest import ARCHIVE_ID
 from conceptray.datasets.splits import Fold, spread_groups
 from conceptray.evaluation.metrics import auc
 from conceptray.images.signature import matching_pairs
 
 SHORTCUT_AUC = 0.65
 LISTED_PAIRS = 1000
-ARCHIVE_ID = r"(?:ham|bcn|il|ip|msk\d*)_"  # These ids mean the same lesion or patient in every ISIC release.
 
 
 def duplicate_pairs(rows: pd.DataFrame, signatures: np.ndarray) -> np.ndarray:
@@ -115,6 +115,24 @@ def warnings_of(found: dict[str, Any]) -> list[str]:
         if value > SHORTCUT_AUC
     ]
     return messages
+
+
+def unchecked_leaks(rows: pd.DataFrame, folds: list[Fold]) -> list[str]:
+    """What a count of no leaks does not cover."""
+    notes, main = [], rows[rows.role == "main"]
+    test = rows.iloc[np.concatenate([fold.test for fold in folds])]
+    if lacking := [kind for kind in ("lesion", "patient") if not test[kind].any() and not test.patient.any()]:
+        whose = "The test split" if any(main[kind].any() for kind in lacking) else main.dataset.iloc[0]
+        kinds = " or ".join(lacking)
+        notes.append(f"{whose} has no {kinds} ids, so leaks of a {kinds} between the splits could not be checked.")
+    for name, external in rows[rows.role == "external"].groupby("dataset"):
+        patients = external.patient[(external.patient != "") & ~external.patient.str.match(ARCHIVE_ID)]
+        if shared := patients[patients.isin(main.patient)].nunique():
+            notes.append(
+                f"{name} shares {shared:,} patient ids with {main.dataset.iloc[0]}. They are taken for other people; "
+                "if they are the same, the external test leaks."
+            )
+    return notes
 
 
 def has_leaks(found: dict[str, Any]) -> bool:

@@ -7,15 +7,11 @@ import pandas as pd
 from conceptray.errors import UserError, some
 from conceptray.limits import MAX_ROWS
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp")
+JPEG_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".jif", ".pjpeg", ".pjp")
+IMAGE_SUFFIXES = (*JPEG_SUFFIXES, ".png", ".bmp", ".dib", ".tif", ".tiff", ".webp")
 CONCEPT, SUBGROUP = "concept:", "subgroup:"
 TEXT_COLUMNS = ("id", "image", "label", "split", "lesion", "patient", "mask", "blackout", "failure")
-SPLIT_NAMES = {
-    "train": ("train", "training"),
-    "validation": ("validation", "val", "valid", "dev"),
-    "test": ("test", "testing"),
-}
-SPLITS = {spelling: name for name, spellings in SPLIT_NAMES.items() for spelling in spellings}
+ARCHIVE_ID = r"(?:ham|bcn|il|ip|msk\d*)_"  # These ids mean the same lesion or patient in every ISIC release.
 UNUSED = "unused"  # A split for cases outside the benchmark, whose concept labels can still train detectors.
 
 
@@ -32,6 +28,7 @@ class Dataset:
     rows: pd.DataFrame
     synthetic: bool = False
     notes: list[str] = field(default_factory=list)
+    not_melanoma: frozenset[str] = frozenset()  # The classes that the publisher defines so, whatever they are called.
 
     def __post_init__(self) -> None:
         if self.rows.empty:

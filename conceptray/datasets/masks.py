@@ -10,12 +10,19 @@ from conceptray.datasets.manifest import UNUSED, Dataset
 from conceptray.datasets.namesakes import stem
 from conceptray.errors import UserError, some
 from conceptray.store import files
+from conceptray.store.outcomes import read_arrays
 
 REMEDY = "Fit a segmenter with `conceptray train-segmenter --dataset D --output F`, and pass --masks F."
 
 
 def segmenter_in(masks: str) -> str | None:
     return uri if masks not in ("none", "dataset") and files.is_file(uri := files.absolute(masks)) else None
+
+
+def trained_on(segmenter: str) -> list[str] | None:
+    """The keys of a segmenter's training images, if its file records them."""
+    recorded = (read_arrays(segmenter) or {}).get("trained_on")
+    return None if recorded is None else recorded.tobytes().decode().split()
 
 
 def assign_masks(dataset: Dataset, masks: str) -> None:

@@ -2,16 +2,18 @@
 
 import posixpath
 import re
+from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
 
+from conceptray.datasets.diagnoses import is_melanoma, is_other_diagnosis
 from conceptray.datasets.folder import Folder
-from conceptray.datasets.manifest import CONCEPT, SUBGROUP, UNUSED, Dataset
+from conceptray.datasets.manifest import CONCEPT, SUBGROUP, UNUSED, Dataset, columns_of
 from conceptray.datasets.namesakes import stem
 from conceptray.datasets.sheet import read_sheet
 from conceptray.datasets.table import one_hot_labels
-from conceptray.errors import UserError
+from conceptray.errors import UserError, some
 from conceptray.naming import plain
 from conceptray.store import files
 
@@ -36,6 +38,10 @@ DERM7PT_CONCEPTS = {
     "Arborizing vessels": ("vascular_structures", "arborizing"),
     "Comma vessels": ("vascular_structures", "comma"),
 }
+# Values that mark none of those concepts. Any value not named here or above is unknown, which is not absent.
+DERM7PT_OTHER_VALUES = ("absent", "hairpin", "wreath")
+PH2_OTHER_VALUES = ("A", "T", "0")
+PH2_DIAGNOSES = {"0": "nevus", "1": "nevus", "2": "melanoma"}
 PH2_STRUCTURES = {
     "Atypical network": ("pigment network", "AT"),
     "Irregular dots": ("dots globules", "AT"),
@@ -86,14 +92,14 @@ def read_derm7pt(folder: Folder) -> Dataset | None:
     for split, title in (("train", "train"), ("validation", "valid"), ("test", "test")):
         indexes = _sheet(folder, posixpath.join(root, "meta", f"{title}_indexes.csv"), "indexes").indexes
         rows.loc[indexes.astype(int), "split"] = split
-    melanoma, nevus = meta.diagnosis.str.startswith("melanoma"), meta.diagnosis.str.contains("nevus")
+    melanoma = meta.diagnosis.map(is_melanoma)
+    nevus = meta.diagnosis.map(is_other_diagnosis) & meta.diagnosis.str.contains("nevus", case=False)
     rows["label"] = meta.diagnosis.mask(melanoma, "melanoma").mask(nevus, "nevus")
     rows.loc[~(melanoma | nevus), "split"] = UNUSED
-    for concept, (column, *values) in DERM7PT_CONCEPTS.items():
-        rows[CONCEPT + concept] = meta[plain(column)].isin(values).astype(float)
+    rows = rows.join(_concept_labels(meta, DERM7PT_CONCEPTS, DERM7PT_OTHER_VALUES))
     for column in meta.columns.intersection(["sex", "elevation"]):
         rows[SUBGROUP + column] = meta[column]
-    return Dataset("derm7pt", "derm7pt", rows)
+    return Dataset("derm7pt", "derm7pt", rows, notes=_notes_on_unknown(rows, "Derm7pt"))
 
 
 def read_ph2(folder: Folder) -> Dataset | None:
@@ -101,24 +107,55 @@ def read_ph2(folder: Folder) -> Dataset | None:
         lines = files.read(folder.uri(name)).decode("latin-1").splitlines()
         header, *cases = ([cell.strip() for cell in re.split(r"\|+", line)[1:-1]] for line in lines if "||" in line)
         table = pd.DataFrame(cases, columns=[plain(cell) for cell in header])
-        ids, melanoma = table.name, table["clinical diagnosis"] == "2"
-        colours = {colour: table.colors.str.contains(str(code)) for code, colour in enumerate(PH2_COLOURS, 1)}
+        ids, labels = table.name, table["clinical diagnosis"].map(PH2_DIAGNOSES)
+        colours = pd.DataFrame({c: table.colors.str.contains(str(code)) for code, c in enumerate(PH2_COLOURS, 1)})
+        colours_known = table.colors.str.fullmatch(r"[1-6][1-6\s]*")
     elif name := folder.named("PH2_dataset.xlsx"):
         table = _sheet(folder, name, "image name", "melanoma")
-        ids, melanoma = table["image name"], table.melanoma != ""
-        colours = {colour: table[plain(colour)] != "" for colour in PH2_COLOURS}
+        ids, labels = table["image name"], _ticked_diagnosis(table)
+        marks = pd.DataFrame({colour: table[plain(colour)].str.upper() for colour in PH2_COLOURS})
+        colours = marks == "X"
+        colours_known = colours.any(axis=1) & marks.isin(("X", "")).all(axis=1)
     else:
         return None
+    if labels.isna().any():
+        raise UserError(f"{folder.uri(name)} gives {some(ids[labels.isna()])} no clinical diagnosis, or more than one.")
     by_stem = {stem(path): folder.uri(path) for path in folder.images}
-    rows = pd.DataFrame({"id": ids, "label": np.where(melanoma, "melanoma", "nevus")})
+    rows = pd.DataFrame({"id": ids, "label": labels})
     rows["image"] = [by_stem.get(id_) or folder.uri(f"{id_}.bmp") for id_ in ids]
     rows["mask"] = [by_stem.get(f"{id_}_lesion") or folder.uri(f"{id_}_lesion.bmp") for id_ in ids]
-    for concept, (title, *values) in PH2_STRUCTURES.items():
-        column = next(column for column in table if column.startswith(title))
-        rows[CONCEPT + concept] = table[column].isin(values).astype(float)
+    rows = rows.join(_concept_labels(table, PH2_STRUCTURES, PH2_OTHER_VALUES))
     for colour, present in colours.items():
-        rows[CONCEPT + colour.replace("Blue gray", "Blue-grey")] = present.astype(float)
-    return Dataset("ph2", "ph2", rows)
+        rows[CONCEPT + str(colour).replace("Blue gray", "Blue-grey")] = present.astype(float).where(colours_known)
+    return Dataset("ph2", "ph2", rows, notes=_notes_on_unknown(rows, "PH2"))
+
+
+def _ticked_diagnosis(table: pd.DataFrame) -> pd.Series:
+    """Without the nevi's columns, an empty melanoma cell is all that marks one."""
+    melanoma, nevi = table.melanoma.str.upper(), table.filter(like="nevus")
+    nevus = (nevi != "").any(axis=1) if nevi.shape[1] else melanoma == ""
+    labels = pd.Series(np.where(nevus, "nevus", "melanoma"), table.index)
+    return labels.where(melanoma == np.where(nevus, "", "X"))
+
+
+def _concept_labels(
+    table: pd.DataFrame, concepts: Mapping[str, tuple[str, ...]], others: tuple[str, ...]
+) -> pd.DataFrame:
+    """`concepts` gives the start of each one's header, and the values that mean present."""
+    labels = {}
+    for concept, (title, *present) in concepts.items():
+        cells = table[next(column for column in table if column.startswith(plain(title)))].map(plain)
+        named = [value for own_title, *values in concepts.values() if own_title == title for value in values]
+        known = cells.isin(map(plain, [*named, *others]))
+        labels[CONCEPT + concept] = cells.isin(map(plain, present)).astype(float).where(known)
+    return pd.DataFrame(labels)
+
+
+def _notes_on_unknown(rows: pd.DataFrame, name: str) -> list[str]:
+    unknown = rows.id[columns_of(rows, CONCEPT).isna().any(axis=1)]
+    if unknown.empty:
+        return []
+    return [f"{name}'s table has blank or unknown concept values for {some(unknown)}. They are left unlabelled."]
 
 
 def _sheet(folder: Folder, name: str, *columns: str) -> pd.DataFrame:

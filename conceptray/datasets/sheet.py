@@ -1,39 +1,51 @@
-"""A CSV, TSV, xlsx or Parquet file as a table of text, indexed by the row numbers that a spreadsheet shows."""
+"""A CSV, TSV, xlsx, Parquet or JSON Lines file as a table of text, indexed by its rows' numbers in a spreadsheet."""
 
 import csv
 import io
 from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
+from itertools import islice, zip_longest
 
 import pandas as pd
 from pyarrow import parquet
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
 
+from conceptray.datasets.packed import readable_table
 from conceptray.errors import UserError, some
 from conceptray.limits import MAX_ROWS, MAX_TABLE_BYTES
 from conceptray.naming import plain
 from conceptray.store import files
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".parquet")
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".parquet", ".jsonl")
 HEADER_SEARCH = 50
+
+
+class NoHeader(UserError):
+    """`sample` has the first values under each cell of the row that looks most like a header."""
+
+    def __init__(self, uri: str, expected: str, first_rows: list[list[str]]):
+        filled = [sum(bool(cell.strip()) for cell in row) for row in first_rows]
+        # An index column, as pandas writes it, has no title.
+        top = next(row for row, count in enumerate(filled) if count >= max(max(filled) - 1, min(max(filled), 2)))
+        columns = zip_longest(*first_rows[top:], fillvalue="")
+        self.sample = {title.strip(): values for title, *values in columns if title.strip()}
+        super().__init__(f"{uri} has no header row with {expected}. Its columns seem to be: {some(self.sample, 20)}.")
 
 
 def read_sheet(uri: str, is_header: Callable[[list[str]], bool], expected: str) -> pd.DataFrame:
     """The header is the first row that `is_header` accepts, given its cells in `plain` form."""
     try:
         grids = _grids(uri, files.read(uri, MAX_TABLE_BYTES))
-        found, widest = [], list[str]()
+        found, searched = [], {name: list[list[str]]() for name in grids}
         for name, grid in grids.items():
             rows = enumerate(grid, 1)
             for _, cells in islice(rows, HEADER_SEARCH):
-                widest = max(widest, [cell for cell in cells if cell.strip()], key=len)
+                searched[name].append(cells)
                 if is_header([plain(cell) for cell in cells]):
                     found.append((name, cells, rows))
                     break
-        if not widest:
-            raise UserError(f"{uri} is empty.")
         if not found:
-            raise UserError(f"{uri} has no header row with {expected}. Its columns seem to be: {some(widest, 20)}.")
+            fullest = max(searched.values(), key=_filled_cells, default=[])
+            raise NoHeader(uri, expected, fullest) if _filled_cells(fullest) else UserError(f"{uri} is empty.")
         if len(found) > 1 and uri.lower().endswith(".xlsx"):
             raise UserError(f"{uri} has several sheets of cases ({some(name for name, *_ in found)}). Keep one.")
         _, header, rows = max(found, key=lambda candidate: len(candidate[1]))
@@ -52,6 +64,10 @@ def refuse_rows(uri: str, values: pd.Series, bad: pd.Series, problem: str) -> No
         raise UserError(f"{uri}, row {row}{f' ({values[row]!r})' if values[row] else ''} {problem}{more}.")
 
 
+def _filled_cells(rows: list[list[str]]) -> int:
+    return sum(bool(cell.strip()) for row in rows for cell in row)
+
+
 def _grids(uri: str, data: bytes) -> dict[str, Iterable[list[str]]]:
     """Each way to see the file as cells: one per sheet, or one per delimiter."""
     if uri.lower().endswith(".xlsx"):
@@ -59,12 +75,17 @@ def _grids(uri: str, data: bytes) -> dict[str, Iterable[list[str]]]:
         return {name: _cells(book.get_sheet_by_name(name, load_merged_cells=True)) for name in book.sheet_names}
     if uri.lower().endswith(".parquet"):
         _check_length(uri, parquet.read_metadata(io.BytesIO(data)).num_rows)
-        table = pd.read_parquet(io.BytesIO(data)).convert_dtypes()
-        table = table.reset_index() if table.index.name else table
-        return {"": [list(table.columns), *table.astype("string").fillna("").to_numpy().tolist()]}
+        return {"": _as_text(readable_table(data))}
     _check_length(uri, data.count(b"\n") - HEADER_SEARCH)
+    if uri.lower().endswith(".jsonl"):
+        table = pd.read_json(io.BytesIO(data), lines=True, dtype=False, encoding="utf-8-sig")
+        return {"": _as_text(table.convert_dtypes())}
     lines = io.StringIO(data.decode("utf-8-sig"), newline="").readlines()
     return {mark: _csv_rows(lines, mark) for mark in ",;\t|"}
+
+
+def _as_text(table: pd.DataFrame) -> list[list[str]]:
+    return [[*map(str, table.columns)], *table.astype("string").fillna("").to_numpy().tolist()]
 
 
 def _check_length(uri: str, rows: int) -> None:

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from conceptray.datasets.namesakes import comparable, stem
 from conceptray.errors import UserError
 
 FOLDS = 5
+HELD_OUT = 0.2  # The share of a validation or test split that is made.
 FOLD_COLUMN = "fold:"
 USEFUL_VALIDATION = 0.1  # A supplied ISIC validation set below this share of training is topped up.
 
@@ -27,25 +29,51 @@ class Fold:
 
 def make_folds(rows: pd.DataFrame, layout: str) -> list[Fold]:
     """Keep what is supplied and cut the rest by `group`. Failed images are dropped last, so that they move nothing."""
-    split, share = rows.split.to_numpy(dtype=object), np.zeros(len(rows))
-    if (training := rows.split.isin(("", "train")).to_numpy()).any():
-        share[training] = spread_groups(*(rows[name].to_numpy()[training] for name in ("group", "label", "positive")))
-    if names := [name for name in rows if name.startswith(FOLD_COLUMN)]:
-        columns = {int(name.removeprefix(FOLD_COLUMN)): rows[name].to_numpy() for name in names}
+    split = rows.split.to_numpy(dtype=object)
+    supplied = {int(name.removeprefix(FOLD_COLUMN)): rows[name] for name in rows if name.startswith(FOLD_COLUMN)}
+    if supplied:
+        share = _shares(rows)
+        columns = {
+            number: _with_new_cases(column, rows.group, (share + place / len(supplied)) % 1, len(supplied))
+            for place, (number, column) in enumerate(supplied.items())
+        }
     elif layout == "ph2" and (split == "").all():
-        columns = {k: np.where((share * FOLDS).astype(int) == k, "test", "train") for k in range(FOLDS)}
+        place = (_shares(rows) * FOLDS).astype(int)
+        columns = {number: np.where(place == number, "test", "train") for number in range(FOLDS)}
     else:
-        split[training], validation = "train", (split == "validation").sum()
-        cut_validation = not validation or (layout == "isic2018" and validation < USEFUL_VALIDATION * training.sum())
-        for name, wanted, low in (("test", "test" not in split, 0.8), ("validation", cut_validation, 0.0)):
-            if wanted:
-                split[training & (share >= low) & (share < low + 0.2)] = name
+        training, validation = rows.split.isin(("", "train")).to_numpy(), (split == "validation").sum()
+        too_few = not validation or (layout == "isic2018" and validation < USEFUL_VALIDATION * training.sum())
+        if training.any():
+            split[training] = _cut(_shares(rows[training]), HELD_OUT * too_few, HELD_OUT * ("test" not in split))
         columns = {0: split}
     usable = (rows.failure == "").to_numpy()
     return [
         Fold(number, *(rows.index[usable & (column == name)].to_numpy() for name in ("train", "validation", "test")))
         for number, column in columns.items()
     ]
+
+
+def _cut(share: np.ndarray, validation: float, test: float) -> np.ndarray:
+    return np.select([share >= 1 - test, share < validation], ["test", "validation"], "train")
+
+
+def _with_new_cases(column: pd.Series, groups: pd.Series, share: np.ndarray, folds: int) -> np.ndarray:
+    """A blank takes its group's split, the most held-out if there are several. A new group is cut as usual."""
+    cut = _cut(share, HELD_OUT * (column == "validation").any(), HELD_OUT if folds == 1 else 1 / folds)
+    for name in ("train", "validation", "test"):
+        cut[groups.isin(groups[column == name]).to_numpy()] = name
+    return np.where(column == "", cut, column)
+
+
+def _shares(rows: pd.DataFrame) -> np.ndarray:
+    """Groups are known by their cases' names, and not by row numbers, so that adding cases leaves them in order."""
+    names = rows.positive.astype(str) + " " + rows.image.map(stem).map(comparable)
+    names = names.mask(names.duplicated(keep=False), rows.id)
+    for kind in ("lesion", "patient"):
+        names = names.mask(rows[kind] != "", f"{kind} " + rows[kind])
+    lots = pd.Series(pd.util.hash_array(names.to_numpy(dtype=object)))
+    groups = lots.groupby(rows.group.to_numpy()).transform("min").to_numpy()
+    return spread_groups(groups, rows.label.to_numpy(), rows.positive.to_numpy())
 
 
 def check_classes(folds: list[Fold], positive: np.ndarray) -> None:
@@ -60,11 +88,11 @@ def check_classes(folds: list[Fold], positive: np.ndarray) -> None:
                 )
 
 
-def spread_groups(groups: np.ndarray, classes: np.ndarray, positive: np.ndarray, seed: int = 0) -> np.ndarray:
+def spread_groups(groups: np.ndarray, classes: np.ndarray, positive: np.ndarray) -> np.ndarray:
     """A number in 0..1 per row, shared by its group and spread evenly over each class: any interval is a split."""
     frame = pd.DataFrame({"group": groups, "stratum": classes, "positive": positive})
     table = frame.sort_values("positive", ascending=False, kind="stable").drop_duplicates("group")
-    table = table.sample(frac=1, random_state=seed)
+    table = table.iloc[np.argsort(pd.util.hash_array(table.group.to_numpy()))]
     # Rare classes would all land in the middle, so each side's rare classes are spread together.
     rare = table.groupby("stratum").group.transform("size") < FOLDS
     strata = table.groupby([table.stratum.mask(rare, table.stratum.iloc[0]), rare, table.positive])

@@ -6,11 +6,14 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
-from conceptray.datasets.columns import SUBGROUPS, ColumnChoices, column_for, prefixed_columns
+from conceptray.datasets.columns import ALIASES, SUBGROUPS, ColumnChoices, column_for, likely_columns, prefixed_columns
 from conceptray.datasets.folder import Folder
-from conceptray.datasets.manifest import CONCEPT, SPLITS, SUBGROUP, UNUSED, Dataset, is_image
+from conceptray.datasets.groupings import identifiers, notes_on_ids, notes_on_unused
+from conceptray.datasets.manifest import CONCEPT, SUBGROUP, UNUSED, Dataset, is_image
 from conceptray.datasets.namesakes import stem
-from conceptray.datasets.sheet import read_sheet, refuse_rows
+from conceptray.datasets.packed import PACKED, unpack
+from conceptray.datasets.sheet import NoHeader, read_sheet, refuse_rows
+from conceptray.datasets.split_names import split_alone
 from conceptray.errors import UserError, some
 from conceptray.naming import plain
 
@@ -19,58 +22,85 @@ YES, NO = ("yes", "y", "true", "present", "x", "1", "1 0"), ("no", "n", "false",
 IS_MELANOMA = dict.fromkeys(YES, "melanoma") | dict.fromkeys(NO, "benign lesion")
 
 
-def read_table(uri: str, choices: ColumnChoices, labelled: bool = True) -> Dataset:
-    folder = Folder(posixpath.dirname(uri))
-    sheet = _with_companion(read_cases(uri, choices, labelled), uri, folder)
+def read_table(uri: str, sheet: pd.DataFrame, choices: ColumnChoices, store_root: str, labelled: bool) -> Dataset:
+    """`sheet` holds the table's cells, from `read_cases`."""
+    folder, file_name = Folder(posixpath.dirname(uri)), posixpath.basename(uri)
     notes: list[str] = []
-    sheet, choices = _dermoscopic_only(sheet, notes), choices.for_sheet(sheet)
+    sheet = _dermoscopic_only(_with_companion(sheet, uri, folder), notes)
+    choices = choices.for_sheet(sheet)
+    columns = {role: column_for(sheet, uri, role, choices) for role in ALIASES if role != "label"}
+    columns["split"] = columns["split"] or next((name for name in sheet if _holds_splits(sheet[name])), None)
 
     def cells(role: str) -> pd.Series:
-        name = column_for(sheet, uri, role, choices)
+        name = columns[role] if role in columns else column_for(sheet, uri, role, choices)
         values = sheet[name] if name else pd.Series("", sheet.index, str)
         return values if role == "image" else values.mask(values.map(plain).isin(BLANK), "")
 
     names = cells("image")
     refuse_rows(uri, names, names == "", "names no image. Fill in the cell or delete the row")
-    rows = pd.DataFrame({"image": _find_all(folder, uri, names)})
-    missing = rows.image == ""
-    rows["failure"] = np.where(missing, "no such file under the table's folder", "")
-    rows["image"] = rows.image.mask(missing, names.map(folder.uri))
-    rows["id"] = [
-        name
-        if gone
-        else image.removeprefix(f"{folder.root}/")
-        if is_image(name) or "/" in name or "\\" in name
-        else stem(image)
-        for name, image, gone in zip(names.tolist(), rows.image.tolist(), missing.tolist(), strict=True)
-    ]
+    rows = _images(folder, uri, names, store_root)
     if labelled:
         rows["label"] = _labels(sheet, uri, choices, cells)
     rows["split"] = _splits(uri, cells("split"))
-    rows["lesion"], rows["patient"] = (_identifiers(cells(role)) for role in ("lesion", "patient"))
-    for role in ("lesion", "patient"):
-        if 0 < (blanks := (rows[role] == "").sum()) < len(rows):
-            where = f"{blanks:,} rows of {posixpath.basename(uri)}"
-            notes.append(f"{where} have no {role} id, so each is taken to have a {role} of its own.")
+    rows["lesion"], rows["patient"] = identifiers(cells("lesion")), identifiers(cells("patient"))
     masks = cells("mask")
-    rows["mask"] = _find_all(folder, uri, masks)
+    rows["mask"] = _find_all(folder, uri, masks, store_root)
     rows["mask"] = rows["mask"].mask((rows["mask"] == "") & (masks != ""), masks.map(folder.uri))
-    for name, column in prefixed_columns(sheet, uri, "concept", choices.concepts, ()).items():
+    concepts = prefixed_columns(sheet, uri, "concept", choices.concepts, ())
+    for name, column in concepts.items():
         rows[CONCEPT + name] = _concept_labels(uri, sheet[column])
-    for name, column in prefixed_columns(sheet, uri, "subgroup", choices.subgroups, SUBGROUPS).items():
+    subgroups = prefixed_columns(sheet, uri, "subgroup", choices.subgroups, SUBGROUPS)
+    for name, column in subgroups.items():
         rows[SUBGROUP + name] = _subgroup(sheet[column])
+
+    used = [*columns.values(), *concepts.values(), *subgroups.values()]
+    unused = sheet[[name for name in sheet if name not in used and not plain(name).startswith(("diagnosis", "dx"))]]
+    if labelled:
+        unused = unused[[name for name in unused if not unused[name].equals(rows.label)]]
+    notes += notes_on_ids(rows, file_name) + notes_on_unused(unused, file_name)
     synthetic = any(plain(name) == "synthetic" and sheet[name].map(plain).isin(YES).any() for name in sheet)
-    name = posixpath.splitext(posixpath.basename(uri))[0]
+    name = posixpath.splitext(file_name)[0]
     name = posixpath.basename(folder.root) if plain(name) in ("metadata", "labels", "data") else name
-    return Dataset(name, "table", _without_repeats(uri, rows, notes), synthetic, notes)
+    not_melanoma = _archive_negatives(sheet, rows.label) if labelled and "label" not in choices.roles else frozenset()
+    return Dataset(name, "table", _without_repeats(uri, rows, notes), synthetic, notes, not_melanoma)
 
 
 def read_cases(uri: str, choices: ColumnChoices, labelled: bool = True) -> pd.DataFrame:
-    def is_header(cells: list[str]) -> bool:
+    def lacking(cells: list[str]) -> list[str]:
         known_labels = "diagnosis 1" in cells or {"mel", "nv"} <= {*cells}
-        return choices.fills("image", cells) and (not labelled or known_labels or choices.fills("label", cells))
+        needed = ("image", "label") if labelled and not known_labels else ("image",)
+        return [role for role in needed if not choices.fills(role, cells)]
 
-    return read_sheet(uri, is_header, "an image and a label column (name yours with --columns image=NAME label=NAME)")
+    try:
+        return read_sheet(uri, lambda cells: not lacking(cells), "an image and a label column")
+    except NoHeader as error:
+        offers = [
+            f"Name the {role} column with --columns {role}=NAME; the likeliest come first: "
+            f"{some(likely_columns(error.sample, role), 12)}."
+            for role in lacking([*map(plain, error.sample)])
+        ]
+        raise UserError(f"{uri} has no header row with an image and a label column. {' '.join(offers)}") from None
+
+
+def _images(folder: Folder, uri: str, names: pd.Series, store_root: str) -> pd.DataFrame:
+    """Each row's `image`, `id` and `failure`."""
+
+    def id_of(name: str, image: str) -> str:
+        if not image:
+            return name
+        if name.startswith(PACKED):
+            return "/".join(image.split("/")[-2:])
+        is_path = is_image(name) or "/" in name or "\\" in name
+        return image.removeprefix(f"{folder.root}/") if is_path else stem(image)
+
+    found = _find_all(folder, uri, names, store_root)
+    return pd.DataFrame(
+        {
+            "image": found.mask(found == "", names.map(folder.uri)),
+            "id": [*map(id_of, names.tolist(), found.tolist())],
+            "failure": np.where(found == "", "no such file under the table's folder", ""),
+        }
+    )
 
 
 def one_hot_labels(uri: str, columns: pd.DataFrame) -> pd.Series:
@@ -112,6 +142,16 @@ def _archive_labels(uri: str, columns: dict[str, pd.Series]) -> pd.Series:
     return labels.mask(labels == "", coarse)
 
 
+def _archive_negatives(sheet: pd.DataFrame, labels: pd.Series) -> frozenset[str]:
+    """In the Archive's tree, melanoma is one branch. Only a collision of two tumours may hide one elsewhere."""
+    if "diagnosis 1" not in map(plain, sheet):
+        return frozenset()
+    branches = sheet[[name for name in sheet if plain(name) in ("diagnosis 1", "diagnosis 2")]]
+    in_the_tree = branches.iloc[:, -1].str.fullmatch("(?i)benign|.*(proliferations|pigmentations|diseases).*")
+    mixed = branches.iloc[:, -1].str.contains("(?i)collision")
+    return frozenset(labels[in_the_tree & ~mixed]) - {"melanoma"}
+
+
 def _with_companion(sheet: pd.DataFrame, uri: str, folder: Folder) -> pd.DataFrame:
     """ISIC 2019 keeps its lesion ids in a second file, without which its lesions would leak between splits."""
     name = posixpath.basename(uri).replace("GroundTruth", "Metadata")
@@ -136,28 +176,36 @@ def _dermoscopic_only(sheet: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
     return sheet
 
 
-def _find_all(folder: Folder, uri: str, names: pd.Series) -> pd.Series:
+def _find_all(folder: Folder, uri: str, names: pd.Series, store_root: str) -> pd.Series:
+    packed = names.str.startswith(PACKED)
     found = []
-    for row, name in zip(names.index.tolist(), names.tolist(), strict=True):
+    for row, name in zip(names.index.tolist(), names.mask(packed, "").tolist(), strict=True):
         try:
             found.append((name and folder.find_image(name)) or "")
         except UserError as error:
             raise UserError(f"{uri}, row {row}: {error}") from None
-    return pd.Series(found, names.index, str)
+    uris = pd.Series(found, names.index, str)
+    return uris.mask(packed, unpack(uri, names, store_root)) if packed.any() else uris
+
+
+def _split_in_cell(text: str) -> str | None:
+    if plain(text) == UNUSED:
+        return UNUSED
+    return split_alone(text) or None
+
+
+def _holds_splits(cells: pd.Series) -> bool:
+    """Whatever its header says."""
+    values = cells[cells != ""].unique()
+    return len(values) < 10 and {"train"} < {*map(_split_in_cell, values)}
 
 
 def _splits(uri: str, cells: pd.Series) -> pd.Series:
     if (cells == "").all():
         return cells
-    splits = cells.map(plain).map(SPLITS | {UNUSED: UNUSED})
+    splits = cells.map({text: _split_in_cell(text) for text in cells.unique()})
     refuse_rows(uri, cells, splits.isna(), f"needs a split: train, validation, test or {UNUSED}")
     return splits
-
-
-def _identifiers(cells: pd.Series) -> pd.Series:
-    """Merging two spellings of an id can only make the splits safer."""
-    names = cells.str.normalize("NFKC").str.casefold().str.replace(r"^0*(\d+)([.,]0+)?$", r"\1", regex=True)
-    return names.mask(names.isin(("unknown", "none", "?", "-")), "")
 
 
 def _concept_labels(uri: str, cells: pd.Series) -> pd.Series:

@@ -1,5 +1,6 @@
 """Fits the lesion segmenter: Ray Data reads the pairs, Ray Train fits, and Ray Data scores."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,8 @@ from conceptray.naming import digest
 from conceptray.resources import open_cluster, open_store
 from conceptray.store import files
 from conceptray.store.outcomes import read_arrays
-from conceptray.study import column_choices
+from conceptray.store.tables import Store
+from conceptray.study import column_choices, open_study
 from conceptray.workbench import content_key
 
 HELD_OUT = 0.1
@@ -30,7 +32,10 @@ MOST_PAIRS = 100_000  # They are held in memory, at 49 kB each.
 def fit_segmenter(config: Config, target: str) -> dict[str, tuple[int, float]]:
     """Write the segmenter to `target`. Returns the image count and mean Dice of each set that it never saw."""
     store = open_store(config)
+    if files.exists(target) and (not files.is_file(target) or "head.weight" not in (read_arrays(target) or {})):
+        raise UserError(f"{target} exists and is not a segmenter. Choose another --output.")
     rows = _pairs(load_dataset(config.dataset, store.root, column_choices(config), labelled=False))
+    rows = rows[~rows.image_key.isin(_test_keys(config, store))].reset_index(drop=True)
     groups = pd.Series(components(len(rows), *links(rows, np.empty((0, 2), int)).values()))
     if groups.nunique() < 10 or len(rows) > MOST_PAIRS:
         raise UserError(
@@ -41,7 +46,7 @@ def fit_segmenter(config: Config, target: str) -> dict[str, tuple[int, float]]:
     for source in config.external:
         dataset = load_dataset(source, store.root, column_choices(config, optional=True), labelled=False)
         tests[f"images of {dataset.name}"] = _pairs(dataset)
-    name = digest(content_key(rows.measurement_key), config.epochs, config.train_workers)
+    name = digest(content_key(rows.measurement_key), content_key(unseen), config.epochs, config.train_workers)
     model = files.join(store.root, "segmenters", f"{name}.safetensors")
     with open_cluster(config, store, rows) as cluster:
         _, cpus = cluster.room_for_fits()
@@ -50,12 +55,29 @@ def fit_segmenter(config: Config, target: str) -> dict[str, tuple[int, float]]:
                 samples = np.stack(_map(rows[~unseen], None))
             with terminal.stage(f"Training the segmenter for {config.epochs} epochs"):
                 arguments = {"samples": samples, "epochs": config.epochs, "uri": model}
+                arguments["image_keys"] = rows.image_key[~unseen].tolist()
                 share = max(min(cpus // config.train_workers, *(kind.cpus or cpus for kind in cluster.kinds)), 1)
                 run_training(cluster, _worker, arguments | {"cpus": share}, name, config.train_workers, share)
         files.write(target, files.read(model))
         with terminal.stage("Scoring the segmenter"):
             scores = {title: _map(part, model) for title, part in tests.items()}
     return {title: (len(values), float(np.mean(values))) for title, values in scores.items()}
+
+
+def _test_keys(config: Config, store: Store) -> list[str]:
+    """The images that a benchmark with these options would test on, and all that share a group with them."""
+    try:
+        study = open_study(replace(config, external=[]), store)
+    except UserError as error:
+        if config.splits or config.positive:
+            raise
+        terminal.warn(f"No test split is left out, since none could be made. {error}")
+        return []
+    if len(study.folds) > 1:  # Every case is a test case, so the segmenter can serve other datasets only.
+        return []
+    study.read_and_finish(store)
+    rows = study.rows
+    return rows.image_key[rows.group.isin(rows.group.iloc[study.folds[0].test])].tolist()
 
 
 def _pairs(dataset: Dataset) -> pd.DataFrame:
@@ -111,7 +133,7 @@ def _read(batch: dict[str, np.ndarray], model: str | None) -> dict[str, Any]:
     return {"id": batch["id"], "value": values, "problem": problems}
 
 
-def _worker(samples: np.ndarray, epochs: int, uri: str, cpus: int) -> None:
+def _worker(samples: np.ndarray, epochs: int, uri: str, image_keys: list[str], cpus: int) -> None:
     import torch
 
     from conceptray.encoders.kernels import keep_freed_memory
@@ -132,4 +154,4 @@ def _worker(samples: np.ndarray, epochs: int, uri: str, cpus: int) -> None:
 
     train(torch.nn.parallel.DistributedDataParallel(model), samples, range(done, epochs), rank, workers, after_epoch)
     if rank == 0:
-        files.write(uri, model.to_bytes())
+        files.write(uri, model.to_bytes(image_keys))

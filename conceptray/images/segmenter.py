@@ -12,7 +12,7 @@ from torch.nn import functional
 from conceptray.errors import BadImage, UserError
 from conceptray.store import files
 
-FORMAT = 1
+FORMAT = 2
 SIZE = (128, 96)
 WIDTHS = (16, 32, 64, 96, 128)
 
@@ -49,9 +49,11 @@ class Segmenter(nn.Module):
             raise BadImage("the segmenter found no lesion")
         return Image.fromarray(inside)
 
-    def to_bytes(self) -> bytes:
+    def to_bytes(self, image_keys: list[str]) -> bytes:
+        """The keys of its training images let a benchmark check that none of them is a test image."""
+        trained_on = torch.tensor(list(" ".join(image_keys).encode()), dtype=torch.uint8)
         tensors = {name: tensor.cpu().contiguous() for name, tensor in self.state_dict().items()}
-        return safetensors.torch.save(tensors | {"format": torch.tensor(FORMAT)})
+        return safetensors.torch.save(tensors | {"format": torch.tensor(FORMAT), "trained_on": trained_on})
 
 
 def shrink(image: Image.Image) -> np.ndarray:
@@ -63,6 +65,7 @@ def load_segmenter(uri: str) -> Segmenter:
     try:
         tensors = safetensors.torch.load(files.read(uri, limit=100_000_000))
         files.check_format(int(tensors.pop("format")), FORMAT, uri)
+        tensors.pop("trained_on", None)
         segmenter.load_state_dict(tensors)
     except (safetensors.SafetensorError, KeyError, RuntimeError):
         raise UserError(f"{uri} is not a segmenter. `conceptray train-segmenter` makes one.") from None

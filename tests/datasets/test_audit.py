@@ -62,6 +62,29 @@ def test_a_lenders_copy_of_a_held_out_lesion_teaches_nothing(lesions, tmp_path):
     assert not {*study.rows.image[teaching]} & {*study.rows.image[fold.test]}
 
 
+def test_a_lender_teaches_nothing_of_a_held_out_patient_and_examines_nothing_that_taught(lesions, tmp_path):
+    table = pd.read_csv(lesions).assign(patient=np.arange(120) % 40)
+    table = table.assign(image=f"{lesions.parent}/" + table.image)
+    table[:40].to_csv(tmp_path / "main.csv")
+    table[40:].assign(split=["train"] * 20 + ["test"] * 60).to_csv(tmp_path / "lender.csv")
+    config = Config(dataset=str(tmp_path / "main.csv"), concepts_from=[str(tmp_path / "lender.csv")])
+    (study := open_study(config, store := Store.open(str(tmp_path / "store")))).read_and_finish(store)
+    teaching, examining = (
+        study.rows.iloc[part].query("role == 'concepts'") for part in study.concept_rows(study.folds[0])
+    )
+    assert len(teaching) and len(examining) and "are not used" in study.notes[-1]
+    assert not {*teaching.patient} & {*study.rows.patient[study.folds[0].test], *examining.patient}
+
+
+def test_it_says_what_it_could_not_check_and_takes_a_benchmarks_options(lesions, tmp_path):
+    notes = audit("--dataset", lesions, "--seeds", 3, "--max-failed", 0, "--concept-columns", "synthetic")["notes"]
+    assert any("no lesion or patient ids" in note and "could not be checked" in note for note in notes)
+    table = pd.read_csv(lesions).assign(image=lambda rows: f"{lesions.parent}/" + rows.image, MRN=np.arange(120) // 2)
+    table.to_csv(tmp_path / "cases.csv")
+    found = audit("--dataset", tmp_path / "cases.csv")
+    assert found["groups"] == 60 and not found["notes"]
+
+
 def test_the_authors_isic_splits_leak_775_validation_images(shared):
     dataset = load_dataset(str(shared / "isic2018-tables"), "")
     apply_split_files(dataset, str(shared / "paper" / "splits" / "ISIC_2018"))

@@ -80,6 +80,9 @@ def test_derm7pt(tmp_path):
         ["c", "nevus", "test", 0],
     ]
     assert rows.image[0].endswith("AAA/a.jpg")
+    pd.DataFrame(table | {"pigment_network": ["Atypical", "", "not seen"]}).to_csv(meta / "meta.csv", index=False)
+    dataset = load_dataset(str(tmp_path), "")
+    assert list(dataset.rows["concept:Atypical network"].fillna(-1)) == [1, -1, -1] and "'b', 'c'" in dataset.notes[0]
 
 
 def test_ph2_from_its_text_table_and_from_its_workbook(tmp_path):
@@ -106,3 +109,12 @@ def test_ph2_from_its_text_table_and_from_its_workbook(tmp_path):
     pd.testing.assert_frame_equal(rows := load_dataset(str(tmp_path), "").rows, from_workbook)
     assert list(rows.label) == ["nevus", "melanoma"] and list(rows["concept:Blue-grey"]) == [0, 1]
     assert rows["mask"][0].endswith("IMD901_lesion.bmp")
+
+    text = (table := tmp_path / "PH2_dataset.txt").read_text()
+    table.write_text(text.replace("0 | T | A | A | A | A || 3", "  | ? | A | A | A | A ||  "))
+    unknown = load_dataset(str(tmp_path), "").rows.iloc[0].isna()
+    assert unknown[["concept:Asymmetry", "concept:Atypical network", "concept:Black"]].all()
+    assert not unknown["concept:Streaks"]
+    table.write_text(text.replace("||  || 2 ||", "||  ||   ||"))
+    with pytest.raises(UserError, match="'IMD902' no clinical diagnosis"):
+        load_dataset(str(tmp_path), "")

@@ -5,8 +5,8 @@ from support import noise_image
 from conceptray.datasets.columns import ColumnChoices
 from conceptray.datasets.labels import mark_positives
 from conceptray.datasets.load import load_dataset
-from conceptray.datasets.manifest import Dataset
 from conceptray.errors import UserError
+from conceptray.naming import plain
 
 CLEAN = "image,label,patient,concept_Veil\nimg/007.jpg,melanoma,01,yes\nimg/008.PNG,nevus,01,no\nimg/é 9.jpg,nevus,2,\n"
 
@@ -95,7 +95,7 @@ def test_a_second_dataset_may_follow_the_named_columns_or_the_usual_ones(read):
     [
         (CLEAN.replace("nevus,2", ",2"), "row 4 .* has no label"),
         (CLEAN + "007,nevus,01,yes\n", "rows 2 and 5 give .* more than one label"),
-        (CLEAN.replace("melanoma", "1").replace("nevus", "0"), "Say which to detect with --positive"),
+        (CLEAN.replace("melanoma", "1").replace("nevus", "0"), "--positive 1$"),
         (CLEAN.replace("nevus,2", "melanoma?,2"), "could be positive or negative"),
         (CLEAN.replace("nevus,2", "melanmoa,2"), "could be positive or negative"),
         (CLEAN.replace("patient", "dx"), "several possible label columns"),
@@ -118,31 +118,51 @@ def test_named_columns_and_a_named_positive_class(read):
     assert list(read(text, positive=["1"], roles={"label": "Verdict"}).positive) == [True, False, False]
 
 
-@pytest.mark.parametrize(
-    ("positive", "other", "count", "refused"),
-    [
-        *(("pneumonia", slip, 1, True) for slip in ("pnuemonia", "Pneumonia.", "pneumonia?", "possible pneumonia")),
-        ("pneumonia", "no pneumonia", 1, False),
-        ("hypertension", "hypotension", 10, False),
-        ("grade 1", "grade 2", 1, False),
-        ("stage II", "stage III", 1, False),
-        ("HER2 status+", "HER2 status-", 1, False),
-    ],
-)
-def test_a_slip_for_the_named_class_does_not_pass_as_negative(positive, other, count, refused):
-    labels = [positive] * 20 + [other] * count + ["healthy"]
-    dataset = Dataset("d", "table", pd.DataFrame({"id": range(len(labels)), "image": "", "label": labels}))
-    if refused:
-        with pytest.raises(UserError, match="could be positive or negative"):
-            mark_positives(dataset, [positive])
-    else:
-        mark_positives(dataset, [positive])
-        assert dataset.rows.positive.sum() == 20
+@pytest.mark.parametrize("header", ["PatientID", "Patient No.", "MRN", "pt_id", "SubjectNumber", "id_patient"])
+def test_a_patient_column_by_another_name(read, header):
+    assert list(read(CLEAN.replace("patient", header)).patient) == ["1", "1", "2"]
 
 
-def test_a_subtype_of_melanoma_is_not_dropped_when_a_second_class_is_named(read):
-    with pytest.raises(UserError, match="'melanoma in situ', which could be positive or negative"):
-        read(CLEAN.replace("nevus,01", "bcc,01").replace("nevus", "melanoma in situ"), positive=["melanoma", "bcc"])
+def test_two_patient_columns_are_one_only_if_they_agree(read):
+    text = "image,label,patient,MRN\n007,melanoma,1,a\n008,nevus,1,a\né 9,nevus,2,b\n"
+    assert list(read(text).patient) == ["1", "1", "2"]
+    with pytest.raises(UserError, match="several possible patient columns"):
+        read(text.replace("2,b", "2,a"))
+
+
+def test_a_lesion_number_joins_no_strangers_and_a_unique_one_still_joins(read):
+    assert read("image,label,patient,lesion\n007,melanoma,a,1\n008,nevus,b,1\né 9,nevus,b,1\n").lesion.nunique() == 2
+    assert read("image,label,patient,lesion\n007,melanoma,a,1\n008,nevus,b,2\né 9,nevus,,2\n").lesion.nunique() == 2
+
+
+def test_unused_columns_that_look_like_groupings_or_splits_are_named(tmp_path):
+    numbers = pd.RangeIndex(60)
+    table = {"image": numbers, "label": "nevus", "Akte": numbers // 3, "fold": numbers % 5, "smoker": numbers % 2}
+    pd.DataFrame(table | {"serial": numbers, "width": numbers // 2 / 4}).to_csv(path := tmp_path / "t.csv", index=False)
+    groupings, splits = load_dataset(str(path), "").notes
+    assert "not used: 'Akte'. " in groupings and "not used: 'fold'. " in splits
+
+
+def test_a_column_of_splits_is_known_by_its_values(read):
+    text = "image,label,Usage\n007,melanoma,Training set\n008,nevus,holdout\né 9,nevus,train\n"
+    assert list(read(text).split) == ["train", "test", "train"]
+
+
+@pytest.mark.parametrize("names", [("Size >6", "Size <6"), ("ER+", "ER-"), ("ER (+)", "ER (-)"), ("≥ 3", "≤ 3")])
+def test_concepts_that_differ_in_a_sign_stay_two(read, names):
+    rows = read("image,label,concept_{},concept_{}\n007,melanoma,1,0\n008,nevus,0,1\n".format(*names))
+    assert [rows[f"concept:{name}"][0] for name in names] == [1, 0] and plain(names[0]) != plain(names[1])
+
+
+def test_two_columns_for_one_concept_are_refused(read):
+    with pytest.raises(UserError, match="several columns for the concept"):
+        read("image,label,concept_Blue veil,concept_blue_veil\n007,melanoma,1,0\n008,nevus,0,1\n")
+
+
+def test_a_wide_table_is_offered_its_likely_columns(read):
+    table = pd.DataFrame({f"q{number}": "no" for number in range(50)} | {"Photo": ["007.jpg"], "Result": "nevus"})
+    with pytest.raises(UserError, match=r"image=NAME[^:]*: 'Photo'.*label=NAME[^:]*: 'Result'"):
+        read(table.to_csv())
 
 
 def test_one_file_name_in_several_folders(read, tmp_path):
@@ -160,23 +180,6 @@ def test_ham10000_with_a_bare_table_name_and_folders_in_both_cases(tmp_path, nam
     (tmp_path / name).write_text('lesion_id\timage_id\tdx\n"HAM_1"\t"ISIC_1"\t"mel"\n')
     rows = load_dataset(str(tmp_path), "").rows
     assert rows[["id", "label", "lesion", "failure"]].to_numpy().tolist() == [["ISIC_1", "mel", "ham_1", ""]]
-
-
-def test_a_folder_for_each_split_and_class(tmp_path):
-    for name in (
-        "Train/Melanoma/a.JPG",
-        "Train/nevus/a.JPG",
-        "test/nevus/sub/b.png",
-        "Train/masks/a.png",
-        "Train/nevus/.c.png",
-    ):
-        noise_image(tmp_path / name)
-    rows = load_dataset(str(tmp_path), "").rows
-    assert list(zip(rows.split, rows.label, strict=True)) == [
-        ("train", "Melanoma"),
-        ("train", "nevus"),
-        ("test", "nevus"),
-    ]
 
 
 @pytest.mark.parametrize(

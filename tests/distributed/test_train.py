@@ -56,3 +56,11 @@ def test_a_segmenter_is_trained_and_then_masks_a_run_and_its_explanations(lesion
     stored = pd.read_parquet(tmp_path / "run" / "predictions.parquet").iloc[0]
     explained = conceptray("explain", tmp_path / "run", lesions.parent / stored.id, "--output", tmp_path)
     assert float(explained.stdout.splitlines()[1].split()[1]) == pytest.approx(stored.score, abs=2e-4)
+
+    table = pd.read_csv(lesions).assign(image=lambda rows: f"{lesions.parent}/" + rows.image)
+    table.assign(split=["train"] * 60 + ["test"] * 60).to_csv(other := tmp_path / "other-splits.csv")
+    masks = "--masks", tmp_path / "run" / "models" / "segmenter.safetensors"
+    refused = conceptray("benchmark", "--dataset", other, *masks, *store, "--output", tmp_path / "other", check=False)
+    assert refused.returncode == 1 and "The segmenter was trained on" in refused.stderr
+    refused = conceptray("train-segmenter", "--dataset", lesions, "--output", other, *store, check=False)
+    assert "is not a segmenter" in refused.stderr and len(pd.read_csv(other)) == 120
