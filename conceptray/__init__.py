@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from conceptray.explain import Explainer
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 
 def load(run: str, method: str = "grounded", backbone: str | None = None) -> "Explainer":
