@@ -10,7 +10,7 @@ from scipy.sparse.csgraph import connected_components
 from conceptray.datasets.manifest import ARCHIVE_ID
 from conceptray.datasets.splits import Fold, spread_groups
 from conceptray.evaluation.metrics import auc
-from conceptray.images.signature import matching_pairs
+from conceptray.images.matching import matching_pairs
 
 SHORTCUT_AUC = 0.65
 LISTED_PAIRS = 1000

@@ -12,7 +12,7 @@ from conceptray.store.fingerprints import fingerprints
 from conceptray.store.tables import WINDOW, Store, Table
 
 CHUNK = 256
-FACTS = "facts/1"
+FACTS = "facts/2"
 MEASUREMENTS = "measurements/2"
 FAILURES = "failures/2"
 SCALED = ", scaled from "  # In the `numbers` of a vector whose image did not fill its 16 bits.
