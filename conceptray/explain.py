@@ -33,7 +33,9 @@ class Explainer:
             raise UserError(
                 f"{folder.root} has no {method} model{f' on {backbone}' if backbone else ''}. It has {there}."
             )
-        self.model = Model.load(folder.uri(max(matching, key=lambda entry: entry["validation_auc"])["folder"]))
+        # Older runs mark no default.
+        chosen = max(matching, key=lambda entry: (entry.get("default", False), entry["validation_auc"]))
+        self.model = Model.load(folder.uri(chosen["folder"]))
         card = self.model.card
         self.encoders = [
             ImageEncoder(_same_weights(Backbone(**entry)), card["precision"]) for entry in card["backbones"]

@@ -6,7 +6,6 @@ import subprocess
 from pathlib import Path
 
 import duckdb
-import numpy as np
 import pandas as pd
 import psutil
 import pytest
@@ -14,7 +13,7 @@ from servers import RAY, RayCluster
 from sklearn.metrics import balanced_accuracy_score, brier_score_loss, recall_score, roc_auc_score, roc_curve
 from support import ROOT, Job, conceptray, descendants, wait_until
 
-from conceptray.evaluation.bootstrap import Bootstrap, intervals
+from conceptray.evaluation.intervals import Evidence, intervals
 from conceptray.evaluation.metrics import calibration
 
 SMALL = ("--train-sizes", 20, "all", "--seeds", 0, "--epochs", 5)
@@ -36,8 +35,10 @@ def test_every_metric_can_be_recomputed_from_the_predictions(demo_run):
         assert row.specificity_at_90 == pytest.approx(1 - alarms[found >= 0.9].min())
         assert ((own.score >= row.threshold) == own.predicted).all()
         labels, scores = own.label.to_numpy() == 1, own.score.to_numpy()
-        resampled = Bootstrap(own.group).resample(np.arange(len(own)), labels, scores, own.predicted.to_numpy() == 1)
-        for name, value in (intervals(resampled) | calibration(labels, own.probability.to_numpy())).items():
+        groups = own.group.to_numpy()
+        found = intervals(Evidence.of(labels, scores, own.predicted.to_numpy() == 1, groups, groups.max() + 1))
+        assert not found.pop("withheld") and pd.isna(row.withheld)
+        for name, value in (found | calibration(labels, own.probability.to_numpy())).items():
             assert getattr(row, name) == pytest.approx(value)
 
 
@@ -54,6 +55,16 @@ def test_the_terminal_is_short_and_says_synthetic(demo_run):
     assert "synthetic" in lines[-3] and len(lines) < 45
     assert not any(mark in demo_run.log for mark in ("INFO", "WARNING", "pid=", "Traceback", "╭"))
     assert demo_run.table("results.csv").synthetic.all()
+
+
+def test_the_terminal_names_the_best_on_validation_and_the_concept_model(demo_run):
+    record = json.loads(Path(demo_run.output, "run.json").read_text())
+    largest = demo_run.table("summary.csv").query("largest_size").set_index(["method", "strategy"])
+    lead = largest.loc[record["lead"]["method"], record["lead"]["strategy"]]
+    assert lead.validation_auc == pytest.approx(largest.validation_auc.max())
+    assert f"Best on validation: {record['lead']['method']}" in demo_run.log and f"AUC {lead.auc:.3f}" in demo_run.log
+    grounded = demo_run.table("concepts.csv").query("method == 'grounded' and not control")
+    assert f"{grounded.validated_overall.sum()} of its {len(grounded)} concepts are validated" in demo_run.log
 
 
 def test_grounded_concepts_beat_their_controls(demo_run):
@@ -144,4 +155,5 @@ def test_with_no_concept_labels_it_runs_on_text_and_listens_on_loopback(lesions,
     assert listeners and listeners <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
     concepts = json.loads(Path(job.output, "models/grounded_ViT-B-32/model.json").read_text())["concepts"]
     assert len(concepts) == 17 and all(c["source"] == "text" and not c["validated"] for c in concepts)
+    assert "None of its 17 concepts is validated" in job.log
     assert "[not validated]" in Path(job.output, "report.html").read_text()

@@ -77,3 +77,18 @@ def test_a_model_is_json_and_safetensors_and_a_newer_one_is_refused(demo_run, tm
         (run / name).write_text(json.dumps(json.loads((run / name).read_text()) | {"format": 99}))
         with pytest.raises(UserError, match="format 99"):
             conceptray.load(run)
+
+
+@pytest.mark.parametrize(("marked", "expected"), [(True, "ViT-B-32"), (False, "rival")])
+def test_it_takes_the_runs_default_model_or_in_an_older_run_the_best_auc(demo_run, tmp_path, marked, expected):
+    run = shutil.copytree(demo_run.output, tmp_path / "run")
+    record = json.loads((run / "run.json").read_text())
+    (own,) = [entry for entry in record["models"] if entry["method"] == "grounded"]
+    card = shutil.copytree(run / own["folder"], run / "models" / "rival") / "model.json"
+    card.write_text(json.dumps(json.loads(card.read_text()) | {"backbone": "rival"}))
+    rival = own | {"folder": "models/rival", "backbone": "rival", "validation_auc": 1.0, "default": False}
+    record["models"] = [own | {"validation_auc": 0.9}, rival]
+    for entry in [] if marked else record["models"]:
+        del entry["default"]
+    (run / "run.json").write_text(json.dumps(record))
+    assert conceptray.load(run).model.card["backbone"] == expected

@@ -1,25 +1,55 @@
 """Whether concept scores are about their concepts, and what correcting them does."""
 
-import numpy as np
+from collections.abc import Iterator
 
+import numpy as np
+from scipy.special import ndtri
+
+from conceptray.evaluation.intervals import CROSSED_INFLATION, TAIL
 from conceptray.evaluation.metrics import auc, metrics
 
 VALIDATED_AUC = 0.6  # Within a diagnosis.
+REACHABLE_AUC = 0.8  # Examples so few that a good concept would fall short can't fail one.
+PASSED, FAILED, TOO_FEW, UNLABELLED = "passed", "failed", "too few examples", "no labels"
 
 
 def concept_aucs(present: np.ndarray, scores: np.ndarray, diagnosis: np.ndarray) -> tuple[float, float]:
     """Overall, and over only those pairs of images that share a diagnosis, which a diagnosis score can't win."""
-    wins = pairs = 0.0
-    for side in (diagnosis, ~diagnosis):
-        if count := present[side].sum() * (~present[side]).sum():
-            wins, pairs = wins + count * auc(present[side], scores[side]), pairs + count
-    return auc(present, scores), wins / pairs if pairs else np.nan
+    within = [share * auc(present[rows], scores[rows]) for rows, share in _diagnoses(present, diagnosis)]
+    return auc(present, scores), sum(within) if within else np.nan
 
 
-def is_validated(within: float, posing: float, present: float, absent: float) -> bool:
+def chance_weights(present: np.ndarray, diagnosis: np.ndarray, groups: np.ndarray, group_count: int) -> np.ndarray:
+    """Each group's weight in the AUC within a diagnosis, among absences and among presences: 2 × groups."""
+    weights = np.zeros(len(present))
+    for rows, share in _diagnoses(present, diagnosis):
+        own = present[rows]
+        coarseness = np.sqrt(1 + 1 / len(np.unique(groups[rows])))  # The n + 1 of Mann and Whitney's variance.
+        weights[rows] = share * coarseness / np.where(own, own.sum(), (~own).sum())
+    return np.bincount(present * group_count + groups, weights, 2 * group_count).reshape(2, -1)
+
+
+def auc_to_pass(weights: np.ndarray, checks: int, crossed: bool) -> float:
+    """The AUC that none of a model's `checks` is likely to reach by chance, from their mean `chance_weights`.
+
+    It is van Elteren's stratified rank test with Bonferroni's correction. A group's images count as copies of one.
+    """
+    variance = (weights**2).sum() / 12 * (CROSSED_INFLATION if crossed else 1)
+    return max(VALIDATED_AUC, 0.5 + ndtri(1 - TAIL / checks) * np.sqrt(variance)) if variance else np.nan
+
+
+def standing(within: float, posing: float, needed: float) -> str:
     """`within` is a concept's AUC within a diagnosis, and `posing` that of the diagnosis score in its place."""
-    chance_error = np.sqrt((1 / present + 1 / absent) / 12)
-    return bool(within >= VALIDATED_AUC and within > max(posing, 0.5 + 1.96 * chance_error))
+    if within >= needed and within > posing:
+        return PASSED
+    return FAILED if needed <= max(REACHABLE_AUC, within) else TOO_FEW
+
+
+def _diagnoses(present: np.ndarray, diagnosis: np.ndarray) -> Iterator[tuple[np.ndarray, float]]:
+    """The rows of each diagnosis that has the concept both present and absent, and its share of all such pairs."""
+    pairs = np.bincount(diagnosis, present) * np.bincount(diagnosis, ~present)
+    for code in np.flatnonzero(pairs):
+        yield np.flatnonzero(diagnosis == code), pairs[code] / pairs.sum()
 
 
 def collapse(scores: np.ndarray) -> float:
@@ -41,4 +71,4 @@ def intervention_curve(
     changes = np.take_along_axis(np.where(known, (truth - scores) * weights, 0), order, 1)
     corrected = np.column_stack([margins, changes]).cumsum(1)[:, : known.sum(1).max() + 1]
     found = (metrics(diagnosis, values, values >= 0) for values in corrected.T)
-    return [{"corrected": n, "bacc": float(m["bacc"][0]), "auc": float(m["auc"][0])} for n, m in enumerate(found)]
+    return [{"corrected": n, "bacc": m["bacc"], "auc": m["auc"]} for n, m in enumerate(found)]

@@ -1,47 +1,30 @@
 """Metrics of a binary diagnosis."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 METRICS = ("bacc", "auc", "sensitivity", "specificity")
-# Given each row's bin and the number of bins, the rows' weight in each: bins × bootstrap resamples.
-Tally = Callable[[np.ndarray, int], np.ndarray]
 
 
-def _count(bins: np.ndarray, size: int) -> np.ndarray:
-    return np.bincount(bins, minlength=size)[:, None]
+def pairs_won(labels: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """For each image, how many of the other class it is ranked rightly against. Ties count half."""
+    values, place = np.unique(scores, return_inverse=True)
+    positives = np.bincount(place[labels], minlength=len(values))
+    negatives = np.bincount(place[~labels], minlength=len(values))
+    negatives_below = negatives.cumsum() - negatives / 2
+    positives_above = positives.sum() - positives.cumsum() + positives / 2
+    return np.where(labels, negatives_below[place], positives_above[place])
 
 
 def auc(labels: np.ndarray, scores: np.ndarray) -> float:
-    return float(_tallied_auc(labels, scores, _count)[0])
+    """NaN where a class is absent."""
+    pairs = labels.sum() * (~labels).sum()
+    return float(pairs_won(labels, scores)[labels].sum() / pairs) if pairs else np.nan
 
 
-def _tallied_auc(labels: np.ndarray, scores: np.ndarray, tally: Tally) -> np.ndarray:
-    """Ties count half. NaN where a class is absent.
-
-    Only the order between the classes matters, so neighbouring scores of one class share a bin.
-    """
-    values, place = np.unique(scores, return_inverse=True)
-    has_positive, has_negative = (np.bincount(place, side, len(values)) > 0 for side in (labels, ~labels))
-    # A step is some negatives and then some positives, or else one tie between the classes.
-    tied = has_positive & has_negative
-    starts = np.zeros(len(values), int)
-    starts[1:] = tied[1:] | tied[:-1] | (has_positive[:-1] & has_negative[1:])
-    steps = starts.cumsum()
-    tie_share = np.bincount(steps, tied) / 2
-    weights = tally(2 * steps[place] + labels, 2 * len(tie_share))
-    negatives, positives = weights[0::2], weights[1::2]
-    beaten = negatives.cumsum(0, dtype=float) - tie_share[:, None] * negatives
-    return _ratio(np.einsum("sr,sr->r", beaten, positives), positives.sum(0, dtype=float) * negatives.sum(0))
-
-
-def metrics(
-    labels: np.ndarray, scores: np.ndarray, predicted: np.ndarray, tally: Tally = _count
-) -> dict[str, np.ndarray]:
-    cleared, alarms, missed, found = tally(2 * labels + predicted, 4)
-    sensitivity, specificity = _ratio(found, found + missed), _ratio(cleared, cleared + alarms)
-    values = (sensitivity + specificity) / 2, _tallied_auc(labels, scores, tally), sensitivity, specificity
+def metrics(labels: np.ndarray, scores: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
+    right = predicted == labels
+    sensitivity, specificity = (float(right[side].mean()) if side.any() else np.nan for side in (labels, ~labels))
+    values = (sensitivity + specificity) / 2, auc(labels, scores), sensitivity, specificity
     return dict(zip(METRICS, values, strict=True))
 
 
@@ -71,7 +54,3 @@ def youden_threshold(labels: np.ndarray, scores: np.ndarray) -> float:
     values, place = np.unique(-scores, return_inverse=True)
     found, alarms = (np.bincount(place, side).cumsum() / side.sum() for side in (labels, ~labels))
     return float(-values[np.argmax(found - alarms)])
-
-
-def _ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
-    return np.divide(top, bottom, out=np.full(len(top), np.nan), where=bottom > 0, dtype=float)

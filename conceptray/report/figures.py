@@ -116,7 +116,7 @@ def fidelity(concepts: pd.DataFrame) -> Figure:
         names = [
             shortened(row["concept"])
             + (f" ({shortened(row['dataset'], 14)})" if own.dataset.nunique() > 1 else "")
-            + ("" if row["validated"] else " [not validated]")
+            + ("" if row["validated_overall"] else " [not validated]")
             for row in own.to_dict("records")
         ]
         axes.set_yticks(range(len(own)), names, size=8)

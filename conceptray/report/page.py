@@ -12,8 +12,10 @@ from matplotlib.figure import Figure
 from pyarrow import parquet
 
 from conceptray.datasets.audit import has_leaks, warnings_of
+from conceptray.evaluation.intervals import FEWEST_GROUPS
 from conceptray.report import figures, tables
 from conceptray.report.explanation import bars
+from conceptray.report.headline import headline
 from conceptray.report.latex import to_latex
 from conceptray.report.published import MEAN, reproduction
 from conceptray.report.style import encode, styled
@@ -23,7 +25,10 @@ from conceptray.store.run import Run
 LISTED_FAILURES = 200
 LONG_TABLE = 24
 NUMERIC = re.compile(r"([\d.,()<−–/ ]|to|of)+")
-OPERATING = {"Specificity % at 90% sensitivity": "specificity_at_90", "at 95%": "specificity_at_95"}
+OPERATING = {
+    f"Specificity % at {level}% sensitivity (threshold picked on the test set)": f"specificity_at_{level}"
+    for level in (90, 95)
+}
 OPERATING |= {"Brier score": "brier", "Calibration error": "calibration_error"}
 WITHOUT_LEAKS = {"BACC %": "bacc", "BACC % without leaks": "bacc_without_leaks"}
 WITHOUT_LEAKS |= {"AUC": "auc", "AUC without leaks": "auc_without_leaks"}
@@ -35,7 +40,6 @@ def write_report(run: Run, with_images: bool = True) -> None:
     summary, comparisons, subgroups, concepts, interventions, failures = (run.read_table(f"{n}.csv") for n in names)
     lead, means = record["lead"], tables.concept_means(concepts)
     largest, paper = tables.at_largest_size(summary), reproduction(summary, record["layout"])
-    leading = largest[(largest[list(lead)] == pd.Series(lead)).all(axis=1)].to_dict("records")
 
     whole = _model_tables(summary, comparisons, means, has_leaks(audit)) | {
         "overview": tables.overview(largest[: len(largest) if largest.backbone.nunique() > 1 else 0]),
@@ -50,7 +54,7 @@ def write_report(run: Run, with_images: bool = True) -> None:
             files.write(run.uri("tables", f"{name}.tex"), to_latex(table))
     # With many backbones, the page shows the lead one's rows and folds the rest away.
     own_summary, own_pairs, own_means = (t[t.backbone == lead["backbone"]] for t in (summary, comparisons, means))
-    near = (own_pairs.other_backbone == lead["backbone"]) | (own_pairs.other_strategy == lead["strategy"])
+    near = (own_pairs.other_backbone == lead["backbone"]) | (own_pairs.other_strategy == own_pairs.strategy)
     excerpts = _model_tables(own_summary, own_pairs[near], own_means, has_leaks(audit))
     excerpts = {name: table for name, table in excerpts.items() if len(table) < len(whole[name]) > LONG_TABLE}
 
@@ -77,8 +81,10 @@ def write_report(run: Run, with_images: bool = True) -> None:
         run=record,
         audit=audit,
         warnings=warnings_of(audit),
-        leading=leading,
-        with_interval=tables.with_interval,
+        headline=headline(record, summary, comparisons, means),
+        bootstrapped="statistics" not in record,
+        pooled_values="values_pooled" in subgroups and (subgroups.values_pooled > 1).any(),
+        fewest_groups=FEWEST_GROUPS,
         tables=whole,
         excerpts=excerpts,
         figures=drawn,

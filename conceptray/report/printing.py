@@ -13,9 +13,11 @@ if TYPE_CHECKING:
 def print_run(run: Run) -> None:
     from conceptray.datasets.audit import has_leaks, warnings_of
     from conceptray.report import tables
+    from conceptray.report.headline import headline
 
     record, audit = run.record() or {}, files.read_json(run.uri("audit.json"))
-    largest = tables.at_largest_size(run.read_table("summary.csv"))
+    summary, comparisons, concepts = (run.read_table(f"{name}.csv") for name in ("summary", "comparisons", "concepts"))
+    largest = tables.at_largest_size(summary)
     table = tables.results(largest).iloc[:, :5]
     if has_leaks(audit):
         clean = tables.columns(
@@ -24,7 +26,9 @@ def print_run(run: Run) -> None:
         table = table.join(clean.iloc[:, 3:])
     print()
     _print_table(table.columns, table.itertuples(index=False))
-    lines = [f"Warning: {message}" for message in warnings_of(audit)] + record["notes"]
+    said = headline(record, summary, comparisons, tables.concept_means(concepts))
+    lines = [sentence for sentence in (said.lead, said.concepts) if sentence]
+    lines += [f"Warning: {message}" for message in said.warnings + warnings_of(audit)] + record["notes"]
     if record["synthetic"]:
         lines.append("These results are on synthetic drawings, and say nothing about real lesions.")
     lines.append(

@@ -4,6 +4,8 @@ from typing import Any
 
 import pandas as pd
 
+WITHHELD = "too few cases"
+
 
 def series_name(method: str, strategy: str) -> str:
     return method if method == strategy else f"{method}, {strategy}"
@@ -21,7 +23,21 @@ def number(value: float, metric: str) -> str:
 def with_interval(row: dict[Any, Any], metric: str) -> str:
     if pd.isna(row[metric]):
         return "–"
+    if pd.isna(row[f"{metric}_low"]):
+        return f"{number(row[metric], metric)} ({WITHHELD})"
     return "{} ({}–{})".format(*(number(row[metric + end], metric) for end in ("", "_low", "_high")))
+
+
+def gain(row: dict[Any, Any]) -> str:
+    """A row of comparisons.csv as its difference and interval."""
+    difference, low, high = (number(row[name], row["metric"]) for name in ("difference", "low", "high"))
+    if pd.isna(row["difference"]):
+        return difference
+    return f"{difference} ({WITHHELD})" if pd.isna(row["low"]) else f"{difference} ({low} to {high})"
+
+
+def p_value(p: float) -> str:
+    return "–" if pd.isna(p) else "< 0.001" if p < 0.001 else f"{p:.3f}"
 
 
 def _names(row: dict[Any, Any]) -> dict[str, str]:
@@ -85,17 +101,16 @@ def comparisons(table: pd.DataFrame) -> pd.DataFrame:
     for row in table.to_dict("records"):
         names = _names(row) | {"Against": series_name(row["other_method"], row["other_strategy"])}
         names["Against"] += "" if row["other_backbone"] == row["backbone"] else f" on {row['other_backbone']}"
-        difference, low, high = (number(row[name], row["metric"]) for name in ("difference", "low", "high"))
-        title, p = row["metric"].upper(), "< 0.001" if row["p_holm"] < 0.001 else f"{row['p_holm']:.3f}"
-        rows.setdefault(tuple(names.values()), names).update(
-            {f"{title} gain": f"{difference} ({low} to {high})", f"{title} p": p}
-        )
+        title = row["metric"].upper()
+        cells = {"gain": gain(row), "p, uncorrected": p_value(row["p"]), "p": p_value(row["p_holm"])}
+        rows.setdefault(tuple(names.values()), names).update({f"{title} {name}": cell for name, cell in cells.items()})
     return pd.DataFrame(rows.values())
 
 
 def subgroups(table: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(
-        {"Dataset": row["dataset"], "Subgroup": f"{row['subgroup']}: {row['value']}"}
+        _names(row)
+        | {"Subgroup": f"{row['subgroup']}: {row['value']}"}
         | {"Images": row["images"], "Positives": row["positives"]}
         | _metrics(row)
         for row in table.to_dict("records")
@@ -105,7 +120,12 @@ def subgroups(table: pd.DataFrame) -> pd.DataFrame:
 def concept_means(concepts: pd.DataFrame) -> pd.DataFrame:
     """One row for each concept, averaged over seeds and folds, with its controls' AUC within a diagnosis."""
     keys, within = ["backbone", "method", "dataset", "concept"], "auc_within_diagnosis"
-    reductions = {"source": "first", "validated": "any", "auc": "mean", within: "mean", "collapse": "mean"}
+    if "validated_overall" not in concepts:  # In an older run, as in its saved models, one pass stood for all.
+        passed = concepts.groupby(["backbone", "method", "concept"]).validated.transform("any")
+        standing = concepts.validated.map({True: "passed", False: "not passed"})
+        concepts = concepts.assign(validated_overall=passed, standing=standing, auc_to_pass=float("nan"))
+    reductions = dict.fromkeys(("source", "validated_overall", "standing", "auc_to_pass"), "first")
+    reductions |= dict.fromkeys(("auc", within, "collapse"), "mean")
     means = concepts[~concepts.control.astype(bool)].groupby(keys, sort=False).agg(reductions)
     for name, kind in (("random", "random directions"), ("posing", "diagnosis score")):
         means[name] = concepts[concepts.control_kind == kind].groupby(keys)[within].mean()
@@ -117,11 +137,12 @@ def fidelity(means: pd.DataFrame, by_concept: bool) -> pd.DataFrame:
     titles |= {"Random directions": "random", "Diagnosis score": "posing"}
     rows = []
     for _, own in means.groupby(["backbone", "method", *(["dataset", "concept"] if by_concept else [])], sort=False):
-        first, passed = own.iloc[0], own.groupby("concept").validated.any()
+        first, passed = own.iloc[0], own.groupby("concept").validated_overall.first()
         row = {"Backbone": first.backbone, "Method": first.method}
         if by_concept:
             row |= {"Concept": first.concept, "Taught by": first.source, "Checked on": first.dataset}
-            row["Standing"] = "validated" if first.validated else "not validated"
+            row["Standing"] = "validated" if first.validated_overall else "not validated"
+            row |= {"On this dataset": first.standing, "AUC to pass": number(first.auc_to_pass, "auc")}
         else:
             row |= {
                 "Validated": f"{passed.sum()} of {len(passed)}",

@@ -1,30 +1,27 @@
-"""Paired comparisons: the lead model against every rival, and each concept model against its control."""
+"""Paired comparisons: the featured models against every rival, and each concept model against its control."""
 
 from typing import Any
 
 import pandas as pd
 
-from conceptray.evaluation.bootstrap import holm, interval, paired_p
-from conceptray.evaluation.metrics import METRICS
+from conceptray.evaluation.intervals import holm, paired
 from conceptray.results.diagnosis import Arm, Mean, Scoreboard
 
 COLUMNS = ["dataset", "split", "backbone", "method", "strategy", "other_backbone", "other_method", "other_strategy"]
 COLUMNS += ["metric", "own", "other", "difference", "low", "high", "p", "p_holm"]
+COLUMNS += ["positive_groups", "negative_groups", "withheld"]
 CONTROL = "random directions"
 
 
-def lead_arm(board: Scoreboard) -> Arm:
-    """The model that the report leads with: grounded if it ran, and otherwise any; chosen on validation."""
-    arms = [arm for arm in board.means if arm.size < 0 and arm.split == "test"]
-    return max(arms, key=lambda arm: (arm.method == "grounded", board.means[arm]["validation_auc"]))
-
-
-def comparisons(board: Scoreboard, lead: Arm) -> pd.DataFrame:
+def comparisons(board: Scoreboard, featured: list[Arm]) -> pd.DataFrame:
+    """Each pair appears once, with the earlier of the `featured` as its own side."""
     rows = []
-    for arm, mean in board.means.items():
-        own = lead._replace(dataset=arm.dataset, split=arm.split)
-        if arm.size < 0 and arm != own:
-            rows += _compare(own, board.means[own], arm, mean)
+    for place, model in enumerate(featured):
+        done = [earlier.model() for earlier in featured[: place + 1]]
+        for arm, mean in board.means.items():
+            own = model._replace(dataset=arm.dataset, split=arm.split)
+            if arm.size < 0 and arm.model() not in done:
+                rows += _compare(own, board.means[own], arm, mean)
     for arm, control in board.controls.items():
         rows += _compare(arm, board.means[arm], arm._replace(strategy=CONTROL), control)
     table = pd.DataFrame(rows, columns=COLUMNS)
@@ -37,8 +34,6 @@ def _compare(arm: Arm, mean: Mean, other_arm: Arm, other: Mean) -> list[dict[str
     rows = []
     for metric in ("auc", "bacc"):
         difference = mean[metric] - other[metric]
-        resampled = (mean.resampled - other.resampled)[METRICS.index(metric)]
         values = {"metric": metric, "own": mean[metric], "other": other[metric], "difference": difference}
-        low, high = interval(resampled)
-        rows.append(names | values | {"low": low, "high": high, "p": paired_p(difference, resampled)})
+        rows.append(names | values | paired(mean.evidence, other.evidence, metric))
     return rows

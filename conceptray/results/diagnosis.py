@@ -1,6 +1,7 @@
 """Scores every trial against the held-out labels: results, predictions and their means over seeds and folds."""
 
 import io
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -11,15 +12,13 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow import parquet
 
-from conceptray.datasets.manifest import SUBGROUP, columns_of
-from conceptray.evaluation.bootstrap import Bootstrap, intervals
+from conceptray.evaluation.intervals import Evidence, intervals
 from conceptray.evaluation.metrics import METRICS, calibration, metrics, specificity_at
 from conceptray.methods.logistic import sigmoid
-from conceptray.methods.task import Decision, Outcome, Trial
+from conceptray.methods.task import Decision, Outcome, Trial, merit
 from conceptray.naming import slug
 from conceptray.study import Study
 
-MOST_SUBGROUPS = 30
 EXTRAS = (
     "brier",
     "calibration_error",
@@ -40,22 +39,21 @@ class Arm(NamedTuple):
     strategy: str
     size: int  # -1 for the sweep's largest, which may differ between folds.
 
+    def model(self) -> dict[str, str]:
+        return {"backbone": self.backbone, "method": self.method, "strategy": self.strategy}
+
 
 @dataclass
 class Mean:
     rows: list[dict[str, Any]] = field(default_factory=list)
-    total: np.ndarray | float = 0.0
+    evidence: Evidence = field(init=False)
 
-    def add(self, row: dict[str, Any], resampled: np.ndarray) -> None:
+    def add(self, row: dict[str, Any], evidence: Evidence) -> None:
+        self.evidence = self.evidence + evidence if self.rows else evidence
         self.rows.append(row)
-        self.total = self.total + resampled
-
-    @property
-    def resampled(self) -> np.ndarray:
-        return np.asarray(self.total) / len(self.rows)
 
     def __getitem__(self, name: str) -> float:
-        return float(np.mean([row[name] for row in self.rows]))
+        return math.fsum(row[name] for row in self.rows) / len(self.rows)  # Exact, so the trials' order is no matter.
 
 
 @dataclass(frozen=True)
@@ -69,15 +67,19 @@ class Part:
     labels: np.ndarray
     leaked: np.ndarray
     ids: pa.Array
-    bootstrap: Bootstrap
-    bootstrap_rows: np.ndarray
+    groups: np.ndarray  # Numbered over the dataset's scored rows in all folds.
+    group_count: int
+    crossed: bool  # Other folds train on these rows.
 
-    def measure(
-        self, decision: Decision, among: np.ndarray | slice = slice(None)
-    ) -> tuple[dict[str, float], np.ndarray]:
-        arrays = self.labels[among], decision.scores[self.places][among], decision.predicted[self.places][among]
-        values = {name: float(value[0]) for name, value in metrics(*arrays).items()}
-        return values, self.bootstrap.resample(self.bootstrap_rows[among], *arrays)
+    def measure(self, decision: Decision, learnt: bool) -> tuple[dict[str, float], Evidence]:
+        arrays = self.labels, decision.scores[self.places], decision.predicted[self.places]
+        return metrics(*arrays), Evidence.of(*arrays, self.groups, self.group_count, self.crossed and learnt)
+
+
+def folds_cross(study: Study) -> bool:
+    """Whether one fold trains on another's test rows, as in cross-validation."""
+    tested = np.concatenate([fold.test for fold in study.folds])
+    return any(np.isin(fold.train, tested).any() for fold in study.folds)
 
 
 def trial_name(trial: Trial) -> str:
@@ -92,7 +94,6 @@ class Scoreboard:
         self.rows: list[dict[str, Any]] = []
         self.means: dict[Arm, Mean] = defaultdict(Mean)
         self.controls: dict[Arm, Mean] = defaultdict(Mean)
-        self.subgroups: dict[tuple[Arm, str, str], Mean] = defaultdict(Mean)
         self.predictions = io.BytesIO()
         self.writer: parquet.ParquetWriter | None = None
 
@@ -104,7 +105,7 @@ class Scoreboard:
                 arm = Arm(
                     part.dataset, part.split, trial.backbone, trial.method, strategy, -1 if trial.full else trial.size
                 )
-                values, resampled = part.measure(decision)
+                values, evidence = part.measure(decision, trial.size > 0)
                 scores, predicted = decision.scores[part.places], decision.predicted[part.places]
                 probabilities = sigmoid(decision.calibration[0] * scores + decision.calibration[1])
                 clean = metrics(part.labels[~part.leaked], scores[~part.leaked], predicted[~part.leaked])
@@ -112,13 +113,13 @@ class Scoreboard:
                     "trial": trial_name(trial),
                     **{name: value for name, value in arm._asdict().items() if name != "size"},
                     **{"learning_rate": trial.learning_rate, "train_size": trial.size, "seed": trial.seed},
-                    **{"fold": trial.fold, "selected": selected, **values, **intervals(resampled)},
+                    **{"fold": trial.fold, "selected": selected, **values, **intervals(evidence)},
                     **calibration(part.labels, probabilities),
                     **{
                         f"specificity_at_{level}": specificity_at(part.labels, scores, level / 100)
                         for level in (90, 95)
                     },
-                    **{f"{name}_without_leaks": float(clean[name][0]) for name in ("bacc", "auc")},
+                    **{f"{name}_without_leaks": clean[name] for name in ("bacc", "auc")},
                     **{"threshold": decision.threshold, "validation_auc": decision.validation_auc},
                     **{"labels_used": trial.size + tuned_on, "largest_size": trial.full},
                     **{
@@ -126,28 +127,29 @@ class Scoreboard:
                         "fitted_by": trainer,
                         "synthetic": self._synthetic(part.dataset),
                     },
+                    "validation_loss": decision.validation_loss,
                 }
                 self.rows.append(row)
                 tables.append(self._prediction_table(row, part, scores, predicted, probabilities))
                 if selected:
-                    self.means[arm].add(row, resampled)
+                    self.means[arm].add(row, evidence)
                 if selected and trial.full and strategy in ("grounded", "cbm"):
                     for control in outcome.controls:
-                        self.controls[arm].add(*part.measure(control))
+                        self.controls[arm].add(*part.measure(control, trial.size > 0))
         table = pa.concat_tables(tables)
         self.writer = self.writer or parquet.ParquetWriter(self.predictions, table.schema, compression="zstd")
         self.writer.write_table(table)
 
-    def add_subgroups(self, trial: Trial, outcome: Outcome, strategy: str) -> None:
-        columns = columns_of(self.study.rows, SUBGROUP)
-        for part in self.parts[trial.fold]:
-            arm = Arm(part.dataset, part.split, trial.backbone, trial.method, strategy, -1)
-            for name, column in columns.iloc[part.rows].items():
-                for value in column[column != ""].value_counts().index[:MOST_SUBGROUPS]:
-                    among = (column == value).to_numpy()
-                    values, resampled = part.measure(outcome.decisions[strategy], among)
-                    counts = {"images": int(among.sum()), "positives": int(part.labels[among].sum())}
-                    self.subgroups[arm, str(name), value].add(values | counts, resampled)
+    def best(self, method: str | None = None, strategy: str | None = None, prefer: str | None = None) -> Arm | None:
+        """The best such model on validation, and the first by name on a tie. One on the backbone `prefer` wins."""
+
+        def standing(arm: Arm) -> tuple[float, ...]:
+            mean = self.means[arm]
+            return arm.backbone == prefer, *merit(mean["validation_auc"], mean["validation_loss"])
+
+        largest = [arm for arm in sorted(self.means) if arm.size < 0 and arm.split == "test"]
+        wanted = [arm for arm in largest if method in (None, arm.method) and strategy in (None, arm.strategy)]
+        return max(wanted, key=standing, default=None)
 
     def predictions_file(self) -> bytes:
         assert self.writer
@@ -159,21 +161,11 @@ class Scoreboard:
         for arm, mean in self.means.items():
             row: dict[str, Any] = arm._asdict() | {"largest_size": arm.size < 0, "trials": len(mean.rows)}
             row |= {name: round(mean[name]) for name in ("train_size", "labels_used")}
-            row |= {name: mean[name] for name in METRICS} | intervals(mean.resampled)
+            row |= {name: mean[name] for name in METRICS} | intervals(mean.evidence)
             row |= {f"{name}_sd": pd.Series([trial[name] for trial in mean.rows]).std() for name in ("bacc", "auc")}
-            row |= {name: mean[name] for name in (*EXTRAS, "validation_auc", "fit_seconds")}
+            row |= {name: mean[name] for name in (*EXTRAS, "validation_auc", "validation_loss", "fit_seconds")}
             rows.append(row | {"synthetic": self._synthetic(arm.dataset)})
         return pd.DataFrame(rows).drop(columns="size")
-
-    def subgroup_table(self) -> pd.DataFrame:
-        rows = [
-            arm._asdict()
-            | {"subgroup": name, "value": value, "images": round(mean["images"]), "positives": round(mean["positives"])}
-            | {metric: mean[metric] for metric in METRICS}
-            | intervals(mean.resampled)
-            for (arm, name, value), mean in sorted(self.subgroups.items())
-        ]
-        return pd.DataFrame(rows, columns=list(rows[0]) if rows else [*Arm._fields, "subgroup"]).drop(columns="size")
 
     def _synthetic(self, name: str) -> bool:
         return any(dataset.synthetic for dataset in self.study.datasets if dataset.name in (name, self.study.main.name))
@@ -181,12 +173,11 @@ class Scoreboard:
     def _parts(self) -> Iterator[tuple[int, list[Part]]]:
         rows, folds = self.study.rows, self.study.folds
         everywhere = rows.iloc[np.unique(np.concatenate([self.study.scored(fold) for fold in folds]))]
-        datasets = {
-            name: (own, Bootstrap(own.group.to_numpy())) for name, own in everywhere.groupby("dataset", sort=False)
-        }
+        datasets = {name: (own, np.unique(own.group)) for name, own in everywhere.groupby("dataset", sort=False)}
+        crossed = folds_cross(self.study)
         for fold in folds:
             scored, parts = self.study.scored(fold), []
-            for name, (own, bootstrap) in datasets.items():
+            for name, (own, groups) in datasets.items():
                 places = np.flatnonzero(np.isin(scored, own.index))
                 mine = rows.iloc[scored[places]]
                 split, leaked = (
@@ -194,7 +185,8 @@ class Scoreboard:
                     mine.index.isin(self.study.leaked(fold)),
                 )
                 columns = mine.index.to_numpy(), mine.positive.to_numpy(), leaked, pa.array(mine.id.tolist())
-                parts.append(Part(str(name), split, places, *columns, bootstrap, own.index.get_indexer(mine.index)))
+                grouping = np.searchsorted(groups, mine.group), len(groups), crossed and split == "test"
+                parts.append(Part(str(name), split, places, *columns, *grouping))
             yield fold.number, parts
 
     @staticmethod
@@ -209,5 +201,5 @@ class Scoreboard:
                 "score": scores,
                 "predicted": predicted.astype(np.int8),
             }
-            | {"probability": probabilities, "leaked": part.leaked, "group": part.bootstrap.place[part.bootstrap_rows]}
+            | {"probability": probabilities, "leaked": part.leaked, "group": part.groups}
         )

@@ -26,7 +26,8 @@ def build_model(
     """`concepts` is the run's concepts table, from which each concept takes its measured fidelity."""
     study, arrays, decision = bench.study, outcome.arrays, outcome.decisions[EXPLAINED_STRATEGY[trial.method]]
     own = concepts[(concepts.backbone == trial.backbone) & (concepts.method == trial.method) & ~concepts.control]
-    fidelity, validated = own.groupby("concept").auc_within_diagnosis.mean(), own.groupby("concept").validated.any()
+    fidelity = own.groupby("concept").auc_within_diagnosis.mean()
+    validated = own.groupby("concept").validated_overall.first()
     cautions = ["Research software, not a medical device."]
     if study.main.synthetic:
         cautions.append("Trained on synthetic drawings: it says nothing about real lesions.")

@@ -6,13 +6,16 @@ import pandas as pd
 
 from conceptray.methods.task import Outcome, Trial
 from conceptray.naming import slug
-from conceptray.results.comparisons import comparisons, lead_arm
+from conceptray.results.comparisons import comparisons
 from conceptray.results.concepts import Examiner
 from conceptray.results.diagnosis import Scoreboard
 from conceptray.results.models import EXPLAINED_STRATEGY, build_model, gallery
+from conceptray.results.subgroups import subgroups
 from conceptray.store import files
 from conceptray.store.run import Run
 from conceptray.workbench import Workbench
+
+STATISTICS_VERSION = 2  # Runs without it have bootstrap intervals, and concepts that were tested singly by image.
 
 
 def write_results(
@@ -26,16 +29,19 @@ def write_results(
         board.add(trial, outcome, trial in selected, trainer)
         if trial.full and trial in selected:
             examiner.add(trial, outcome)
-    lead = lead_arm(board)
-    for trial, outcome in outcomes.items():
-        if trial.full and trial in selected and (trial.backbone, trial.method) == (lead.backbone, lead.method):
-            board.add_subgroups(trial, outcome, lead.strategy)
+    lead = board.best()
+    assert lead
+    # Each concept method's model of choice, in the order in which they stand for the run's concepts.
+    strategies = EXPLAINED_STRATEGY | {"frozen": "cbm"}
+    chosen = [arm for pair in strategies.items() if (arm := board.best(*pair, prefer=lead.backbone))]
+    featured = list(dict.fromkeys([*chosen[:1], lead]))
+    largest = {trial: outcome for trial, outcome in outcomes.items() if trial.full and trial in selected}
     concepts = examiner.table()
     tables = {
         "results": pd.DataFrame(board.rows),
         "summary": board.summary(),
-        "comparisons": comparisons(board, lead),
-        "subgroups": board.subgroup_table(),
+        "comparisons": comparisons(board, featured),
+        "subgroups": subgroups(board, featured, largest),
         "concepts": concepts,
         "interventions": examiner.intervention_table(),
         "splits": pd.concat(
@@ -53,13 +59,21 @@ def write_results(
         for trial in kept
         if EXPLAINED_STRATEGY[trial.method] in outcomes[trial].decisions
     }
+    trial_of = {(trial.backbone, trial.method): trial for trial in models}
+    defaults = [trial_of[arm.backbone, arm.method] for arm in chosen if (arm.backbone, arm.method) in trial_of]
     saved = []
     for trial, model in models.items():
         model.save(run.uri(folder := f"models/{trial.method}_{slug(trial.backbone)}"))
-        saved.append({"folder": folder} | {name: model.card[name] for name in ("method", "backbone", "validation_auc")})
+        entry = {name: model.card[name] for name in ("method", "backbone", "validation_auc")}
+        saved.append({"folder": folder, **entry, "default": trial in defaults})
     if models and bench.recipe.segmenter:
         files.write(run.uri("models", "segmenter.safetensors"), files.read(bench.recipe.segmenter))
-    shown = max(models, key=lambda trial: (trial.method == "grounded", outcomes[trial].validation_auc), default=None)
+    shown = defaults[0] if defaults else None
     cases = gallery(bench, models[shown], outcomes[shown], bench.config.gallery) if shown else []
     files.write_json(run.uri("gallery.json"), {"trial": models[shown].card["trial"] if shown else None, "cases": cases})
-    return {"lead": {name: getattr(lead, name) for name in ("backbone", "method", "strategy")}, "models": saved}
+    return {
+        "statistics": STATISTICS_VERSION,
+        "lead": lead.model(),
+        "concept_model": chosen[0].model() if chosen else None,
+        "models": saved,
+    }

@@ -2,25 +2,32 @@ import numpy as np
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
-from scipy.special import ndtr
+from scipy.stats import binomtest, mannwhitneyu
 from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 
-from conceptray.evaluation.bootstrap import Bootstrap, holm, interval, paired_p
-from conceptray.evaluation.fidelity import collapse, concept_aucs, intervention_curve, is_validated
+from conceptray.evaluation.fidelity import (
+    auc_to_pass,
+    chance_weights,
+    collapse,
+    concept_aucs,
+    intervention_curve,
+    standing,
+)
+from conceptray.evaluation.intervals import Evidence, holm, intervals, paired
 from conceptray.evaluation.metrics import auc, metrics, youden_threshold
 
 CASES = st.lists(st.tuples(st.booleans(), st.integers(0, 5), st.integers(1, 3)), min_size=2, max_size=30)
 
 
 @given(CASES)
-def test_auc_matches_scikit_learn_with_ties_and_weights(cases):
-    labels, scores, weights = map(np.array, zip(*cases, strict=True))
+def test_auc_matches_scikit_learn_with_ties(cases):
+    labels, scores, groups = map(np.array, zip(*cases, strict=True))
     assume(0 < labels.sum() < len(labels))
-    expected = roc_auc_score(labels, scores, sample_weight=weights)
-    found = metrics(labels, scores, scores > 2, lambda bins, size: np.bincount(bins, weights, size)[:, None])
-    assert found["auc"][0] == pytest.approx(expected)
-    assert found["bacc"][0] == pytest.approx(balanced_accuracy_score(labels, scores > 2, sample_weight=weights))
-    assert auc(labels, scores) == pytest.approx(roc_auc_score(labels, scores))
+    expected, found = roc_auc_score(labels, scores), metrics(labels, scores, scores > 2)
+    assert found["auc"] == auc(labels, scores) == pytest.approx(expected)
+    assert found["bacc"] == pytest.approx(balanced_accuracy_score(labels, scores > 2))
+    evidence = Evidence.of(labels, scores, scores > 2, groups, 4)
+    assert evidence.placements.sum(1) == pytest.approx([expected, expected])
 
 
 @given(CASES)
@@ -35,25 +42,40 @@ def test_holm_by_hand():
     assert list(holm(np.array([0.04, 0.01, 0.03, 0.5]))) == pytest.approx([0.09, 0.04, 0.09, 0.5])
 
 
-def test_intervals_cover_and_the_paired_test_holds_its_level_with_clustered_images():
-    rng, studies = np.random.default_rng(0), 1000
-    groups = np.arange(250).repeat(rng.integers(1, 5, 250))
-    bootstrap, rows = Bootstrap(groups), np.arange(len(groups))
-    shift = 1.2  # Scores have unit variance, most of it shared within a lesion.
-    truth = [ndtr(shift / 2), ndtr(shift / np.sqrt(2))]
-    covered, rejected = np.zeros(2), 0
-    for _ in range(studies):
-        labels, common = (rng.random(250) < 0.3)[groups], 0.6 * rng.normal(size=250)[groups]
-        pair = [
-            shift * labels + common + 0.64 * rng.normal(size=250)[groups] + 0.48 * rng.normal(size=len(rows))
-            for _ in "ab"
-        ]
-        first, second = (bootstrap.resample(rows, labels, scores, scores > shift / 2) for scores in pair)
-        covered += [low <= value <= high for (low, high), value in zip(map(interval, first), truth, strict=False)]
-        rejected += paired_p(auc(labels, pair[0]) - auc(labels, pair[1]), first[1] - second[1]) < 0.05
-    print(f"coverage of BACC and AUC {covered / studies}; false rejections {rejected / studies}")
-    assert all(0.93 <= share <= 0.97 for share in covered / studies)
-    assert 0.035 <= rejected / studies <= 0.065
+def evidence_of(positives, found, negatives=60, copies=1):
+    """Of a model that clears every negative, and ranks the positives that it misses last."""
+    groups = np.arange(positives + negatives).repeat(copies)
+    scores = np.select([groups < found, groups < positives], [1, -1], 0)
+    return Evidence.of(groups < positives, scores, scores > 0, groups, positives + negatives)
+
+
+@pytest.mark.parametrize(("positives", "found"), [(1, 1), (1, 0), (2, 1), (20, 20), (20, 13), (500, 470)])
+@pytest.mark.parametrize("copies", [1, 4])
+def test_sensitivity_gets_the_exact_interval_which_copies_and_seeds_do_not_narrow(positives, found, copies):
+    evidence = evidence_of(positives, found, copies=copies)
+    for ends in (intervals(evidence), intervals(evidence + evidence + evidence)):
+        exact = binomtest(found, positives).proportion_ci()
+        assert (ends["sensitivity_low"], ends["sensitivity_high"]) == pytest.approx(tuple(exact), abs=1e-6)
+
+
+def test_a_perfect_result_on_twenty_positives_is_not_certain():
+    ends = intervals(evidence_of(20, 20))
+    assert ends["auc_low"] == pytest.approx(0.025 ** (1 / 20)) and ends["auc_high"] == pytest.approx(1)
+    assert 0.9 < ends["bacc_low"] < 0.92
+
+
+@pytest.mark.parametrize(("positives", "negatives"), [(1, 60), (60, 4), (0, 60)])
+def test_too_few_groups_of_either_class_withhold_with_the_reason(positives, negatives):
+    perfect, useless = (evidence_of(positives, found, negatives, copies=10) for found in (positives, 0))
+    ends, test = intervals(perfect), paired(perfect, useless, "auc")
+    assert np.isnan([ends["auc_low"], ends["bacc_high"], test["low"], test["p"]]).all()
+    assert f"{positives} positive and {negatives} negative" in ends["withheld"] == test["withheld"]
+    assert 0 < ends["specificity_low"] < 1
+
+
+def test_a_model_does_not_differ_from_itself():
+    test = paired(evidence_of(20, 20), evidence_of(20, 20), "bacc")
+    assert test["p"] == 1 and test["low"] < 0 < test["high"]
 
 
 def test_a_diagnosis_score_cannot_pose_as_a_concept_within_a_diagnosis():
@@ -65,9 +87,22 @@ def test_a_diagnosis_score_cannot_pose_as_a_concept_within_a_diagnosis():
     assert overall > 0.85 and within == pytest.approx(0.5, abs=0.03)
 
 
-def test_a_concept_is_validated_only_above_chance_and_above_the_diagnosis_score():
-    assert is_validated(0.7, 0.6, 50, 50)
-    assert not any(is_validated(*case) for case in [(0.7, 0.75, 50, 50), (0.7, 0.5, 3, 50), (0.58, 0.5, 900, 900)])
+def test_a_concept_passes_only_above_chance_and_above_the_diagnosis_score():
+    assert standing(within=0.7, posing=0.6, needed=0.65) == "passed"
+    assert standing(0.7, 0.75, 0.65) == standing(0.62, 0.5, 0.65) == "failed"
+    assert standing(0.85, 0.5, 0.9) == standing(1, 0.5, 1.1) == standing(np.nan, np.nan, np.nan) == "too few examples"
+
+
+def test_the_auc_to_pass_is_the_rank_tests_with_copies_counted_once():
+    def needed(groups, copies=1):
+        groups = np.arange(groups).repeat(copies)
+        return auc_to_pass(chance_weights(groups % 5 == 0, groups * 0, groups, groups.max() + 1), 30, crossed=False)
+
+    wins = round(20 * 80 * needed(100))
+    at_the_bar = (wins + np.arange(20)) // 20 - np.linspace(0.1, 0.9, 20)
+    test = mannwhitneyu(at_the_bar, np.arange(80), alternative="greater", use_continuity=False)
+    assert test.statistic == wins and test.pvalue == pytest.approx(0.025 / 30, rel=0.02)
+    assert needed(100, copies=6) == pytest.approx(needed(100)) and needed(10_000) == 0.6
 
 
 def test_collapse_tells_one_number_from_many():

@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 import subprocess
@@ -84,6 +85,31 @@ def test_seven_backbones_stay_readable_on_screen_and_on_paper(browser, demo_run,
     page.set_viewport_size({"width": 700, "height": 1030})  # A4 within its margins.
     assert page.evaluate("document.documentElement.scrollWidth") <= 700
     assert max(figure.bounding_box()["height"] for figure in page.locator("figure").all()) < 1030
+
+
+def test_thresholds_picked_on_the_test_set_are_labelled_in_exported_tables(demo_run):
+    header = pd.read_csv(Path(demo_run.output, "tables", "operating_points.csv")).columns
+    assert ["picked on the test set" in title for title in header if "sensitivity" in title] == [True, True]
+    latex = Path(demo_run.output, "tables", "operating_points.tex").read_text()
+    assert latex.replace(r"\\", " ").count("picked on the test set") == 2
+
+
+def test_an_older_run_is_described_by_the_methods_that_made_it(demo_run, tmp_path):
+    run = Run(str(shutil.copytree(demo_run.output, tmp_path / "run")))
+    added = ["positive_groups", "negative_groups", "withheld", "values_pooled", "validation_loss"]
+    added += ["present_groups", "absent_groups", "auc_to_pass", "standing", "validated_overall"]
+    for name in ("results", "summary", "comparisons", "subgroups", "concepts"):
+        run.write_table(f"{name}.csv", run.read_table(f"{name}.csv").drop(columns=added, errors="ignore"))
+    record = run.record()
+    record["lead"] = record.pop("concept_model")
+    del record["statistics"]
+    Path(run.uri("run.json")).write_text(json.dumps(record))
+    write_report(run)
+    older, current = (Path(folder, "report.html").read_text() for folder in (run.root, demo_run.output))
+    for phrase in ("An earlier version", "1,000 resamples", "1.96 standard errors"):
+        assert phrase in older and phrase not in current
+    for phrase in ("Best on validation", "counting independent groups", "such groups in a class"):
+        assert phrase in current and phrase not in older
 
 
 def test_hostile_text_stays_text_in_the_page(browser, hostile_run):
