@@ -27,6 +27,7 @@ from conceptray.encoders.backbones import OPENAI_WEIGHTS, resolve_backbone
 from conceptray.errors import BadImage
 from conceptray.extraction.plan import CHUNK, FACTS, Recipe
 from conceptray.images.decode import decode_image
+from conceptray.images.signature import RECORD
 from conceptray.store.tables import Store
 
 
@@ -87,7 +88,7 @@ def rows(work: Path, count: int, fit: bool) -> None:
     pool = rng.normal(size=(4096, 6144)).astype(np.float16)
     for start in range(0, count, CHUNK):
         chunk = names[start : start + CHUNK]
-        signatures = rng.integers(-127, 127, (len(chunk), 256), np.int8)
+        signatures = rng.integers(256, size=(len(chunk), RECORD.itemsize), dtype=np.uint8)
         facts = {"width": 32, "height": 32, "jpeg_step": 0.0, "bits": 0}
         store.table(FACTS).append([row | facts | {"signature": s} for row, s in zip(chunk, signatures, strict=True)])
         columns = [

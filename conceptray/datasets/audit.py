@@ -117,6 +117,14 @@ def warnings_of(found: dict[str, Any]) -> list[str]:
     return messages
 
 
+def leak_count(found: dict[str, Any]) -> str:
+    counts = f"{found['leaked_images']:,}, and {found['suspected_leaks']:,} suspected"
+    if not found["has_lesion_or_patient_ids"]:
+        return f"Leaked pictures: {counts}. Leaked lesions and patients: not checked, for lack of ids."
+    causes = ", ".join(f"{cause} {count:,}" for cause, count in found["leaked_by_cause"].items())
+    return f"Leaked images: {counts}. By cause, which may overlap: {causes}."
+
+
 def unchecked_leaks(rows: pd.DataFrame, folds: list[Fold]) -> list[str]:
     """What a count of no leaks does not cover."""
     notes, main = [], rows[rows.role == "main"]

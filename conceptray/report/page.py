@@ -11,7 +11,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from pyarrow import parquet
 
-from conceptray.datasets.audit import has_leaks, warnings_of
+from conceptray.datasets.audit import has_leaks, leak_count, warnings_of
 from conceptray.evaluation.intervals import FEWEST_GROUPS
 from conceptray.report import figures, tables
 from conceptray.report.explanation import bars
@@ -81,6 +81,7 @@ def write_report(run: Run, with_images: bool = True) -> None:
         run=record,
         audit=audit,
         warnings=warnings_of(audit),
+        leak_count=leak_count(audit),
         headline=headline(record, summary, comparisons, means),
         bootstrapped="statistics" not in record,
         pooled_values="values_pooled" in subgroups and (subgroups.values_pooled > 1).any(),

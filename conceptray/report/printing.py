@@ -38,14 +38,13 @@ def print_run(run: Run) -> None:
 
 
 def print_audit(audit: dict[str, Any]) -> None:
-    from conceptray.datasets.audit import warnings_of
+    from conceptray.datasets.audit import leak_count, warnings_of
     from conceptray.report.tables import split_counts
 
     table = split_counts(audit)
     _print_table(table.columns, table.itertuples(index=False))
     print("\nClasses:", ", ".join(f"{name} {count:,}" for name, count in audit["classes"].items()))
-    causes = ", ".join(f"{cause} {count:,}" for cause, count in audit["leaked_by_cause"].items())
-    print(f"Leaked images: {audit['leaked_images']:,}, and {audit['suspected_leaks']:,} suspected (by {causes})")
+    print(leak_count(audit))
     print(
         f"Duplicate pairs: {audit['duplicate_pairs']:,}",
         *(" = ".join(pair) for pair in audit["duplicates"][:10]),

@@ -37,6 +37,7 @@ def write_results(
     featured = list(dict.fromkeys([*chosen[:1], lead]))
     largest = {trial: outcome for trial, outcome in outcomes.items() if trial.full and trial in selected}
     concepts = examiner.table()
+    cases = study.rows[["dataset", "id", "group"]]
     tables = {
         "results": pd.DataFrame(board.rows),
         "summary": board.summary(),
@@ -45,7 +46,7 @@ def write_results(
         "concepts": concepts,
         "interventions": examiner.intervention_table(),
         "splits": pd.concat(
-            study.rows.iloc[part][["dataset", "id", "group"]].assign(fold=fold.number, split=name)
+            cases.iloc[part].assign(fold=fold.number, split=name, key=study.rows.image_key)
             for fold in study.folds
             for name, part in fold.parts().items()
         ),
@@ -69,8 +70,9 @@ def write_results(
     if models and bench.recipe.segmenter:
         files.write(run.uri("models", "segmenter.safetensors"), files.read(bench.recipe.segmenter))
     shown = defaults[0] if defaults else None
-    cases = gallery(bench, models[shown], outcomes[shown], bench.config.gallery) if shown else []
-    files.write_json(run.uri("gallery.json"), {"trial": models[shown].card["trial"] if shown else None, "cases": cases})
+    explained = gallery(bench, models[shown], outcomes[shown], bench.config.gallery) if shown else []
+    trial_shown = models[shown].card["trial"] if shown else None
+    files.write_json(run.uri("gallery.json"), {"trial": trial_shown, "cases": explained})
     return {
         "statistics": STATISTICS_VERSION,
         "lead": lead.model(),
