@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.recfunctions import repack_fields
 from scipy.ndimage import gaussian_filter, map_coordinates
+from scipy.sparse import csr_array, triu
 
 from conceptray.images.signature import BITS, FRAME_UNIT, LANDMARKS, RECORD, TEXTURE_GRID, cell_centres, textures
 
@@ -43,8 +44,21 @@ _NEARBY = gaussian_filter(np.eye(TEXTURE_GRID, dtype=np.float32), 1.5, axes=0)
 def matching_pairs(signatures: np.ndarray) -> np.ndarray:
     """Row pairs that show the same picture, in n log n time."""
     records = np.ascontiguousarray(signatures).view(RECORD)[:, 0]
-    pairs = _likeliest(records, _neighbours(records))
+    pairs = _confirmed(records, _likeliest(records, _neighbours(records)))
+    return np.concatenate([pairs, _confirmed(records, _shortcuts(pairs, len(records)))])
+
+
+def _confirmed(records: np.ndarray, pairs: np.ndarray) -> np.ndarray:
     return np.concatenate([part[_same_picture(records[part])] for part in _batches(pairs, 256)])
+
+
+def _shortcuts(pairs: np.ndarray, count: int) -> np.ndarray:
+    """The unmatched pairs that match a common third picture, which may have hidden them from each other."""
+    matches = csr_array((np.ones(len(pairs)), tuple(pairs.T)), shape=(count, count))
+    matches = matches + matches.T
+    thirds = matches[matches.sum(1) <= WINDOW]  # A much repeated picture would give a square number of pairs.
+    found = np.stack(triu(thirds.T @ thirds, 1).nonzero(), 1).astype(np.int64)
+    return found[~np.isin(_pack(found.T), _pack(pairs.T))]
 
 
 def _batches(pairs: np.ndarray, size: int) -> list[np.ndarray]:

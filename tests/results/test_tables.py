@@ -29,7 +29,9 @@ def cases(count, positives, copies=1, dataset="own", **columns):
 def bench_of(*datasets, folds=1, concepts=None):
     """Every row is held out. With several folds, each trains on the others' test rows."""
     rows = pd.concat(datasets, ignore_index=True)
-    rows = rows.assign(id=rows.index.astype(str), group=rows.groupby(["dataset", "group"], sort=False).ngroup())
+    rows = rows.assign(
+        id=rows.index.astype(str), image_key="", group=rows.groupby(["dataset", "group"], sort=False).ngroup()
+    )
     main, external = rows[rows.role == "main"], np.flatnonzero(rows.role == "external")
     tests = [(main.group % folds == number).to_numpy() for number in range(folds)]
     labels = pd.DataFrame(np.full((len(rows), 1), np.nan) if concepts is None else concepts).rename(columns=str)
