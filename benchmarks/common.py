@@ -5,7 +5,7 @@ import sys
 import time
 from pathlib import Path
 
-from conceptray.datasets.manifest import is_image
+from conceptray.data.manifest import is_image
 
 
 def timed(*arguments: object) -> tuple[float, str]:

@@ -13,8 +13,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-from conceptray.images.matching import matching_pairs
-from conceptray.images.signature import LANDMARKS, RECORD, signature
+from conceptray.data.images.matching import matching_pairs
+from conceptray.data.images.signature import LANDMARKS, RECORD, signature
 
 Change = Callable[[Image.Image, np.random.Generator], Image.Image]
 

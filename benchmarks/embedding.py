@@ -14,7 +14,7 @@ import pandas as pd
 from PIL import Image
 
 from benchmarks.common import images_in, lay_out, timed
-from conceptray.images.drawing import Traits, draw_lesion
+from conceptray.data.images.drawing import Traits, draw_lesion
 
 HANDFUL = 4
 

@@ -14,14 +14,18 @@ import pandas as pd
 
 from benchmarks.common import timed
 from benchmarks.plain_fit import plain_fit
-from conceptray import resources
-from conceptray.concepts.vocabulary import load_vocabulary
 from conceptray.config import Config
-from conceptray.datasets.splits import nested_draw
+from conceptray.data.splits import nested_draw
+from conceptray.embedding.features import FeatureTable
 from conceptray.evaluation.metrics import auc
-from conceptray.methods.strategies import project, strategy_scores
-from conceptray.study import open_study
-from conceptray.workbench import Workbench
+from conceptray.methods.catalogue import METHODS
+from conceptray.methods.paper.projection import Projection
+from conceptray.methods.paper.strategies import project, strategy_scores
+from conceptray.methods.vocabulary import load_vocabulary
+from conceptray.run import resources
+from conceptray.run.auditing import read_and_audit
+from conceptray.run.inputs import Materials
+from conceptray.run.opening import open_study
 
 CASES = {"fits": (["all"], 8), "sweep": ([10, 20, 50, 100, 200], 100)}
 
@@ -40,11 +44,12 @@ def compare(dataset: str, store_root: Path, case: str, plain_seeds: int, work: P
 
     config = resources.pinned(Config(dataset=dataset, store=str(work / "store")))
     store, backbones = resources.open_store(config), resources.resolve_backbones(config.backbones)
-    (study := open_study(config, store)).finish(store)
-    bench = Workbench(config, study, resources.make_recipe(config, store, backbones), load_vocabulary(), backbones)
-    (inputs,) = bench.inputs(config.backbones[0], study.folds, {"projection"}).values()
-    labels, images, prompts, plain = inputs.labels, inputs.arrays["embedding"], inputs.prompts, 0.0
-    assert prompts
+    study, recipe = read_and_audit(open_study(config), store), resources.make_recipe(config, store, backbones)
+    materials, backbone = Materials(config, study, recipe, load_vocabulary(), backbones, METHODS), config.backbones[0]
+    (assignment,) = materials.assignments(backbone, study.folds[0], [Projection()])
+    images = FeatureTable("", materials.windows(backbone)).map(lambda features: features.embedding, len(study.rows))
+    inputs, labels, prompts, plain = assignment.inputs, assignment.labels, assignment.inputs.prompts, 0.0
+    scored = inputs.images.rows.scored
     for size, own in results.groupby("train_size"):
         found = []
         for seed in range(plain_seeds):
@@ -52,8 +57,8 @@ def compare(dataset: str, store_root: Path, case: str, plain_seeds: int, work: P
             layers = plain_fit(images, labels.classes, prompts.classes, train, labels.validation, seed)
             plain += (time.perf_counter() - started) * seeds / plain_seeds
             words = prompts.mapped(partial(project, layer=layers[1]))
-            scores = strategy_scores(project(images[inputs.scored], layers[0]), words, inputs.protocol)["cbm"]
-            found.append(auc(study.rows.positive.to_numpy()[inputs.scored], scores))
+            scores = strategy_scores(project(images[scored], layers[0]), words, inputs.protocol)["cbm"]
+            found.append(auc(study.rows.positive.to_numpy()[scored], scores))
         print(f"{size} labels: cbm AUC {own.auc.mean():.3f} (SD {own.auc.std():.3f}); plain loop {np.round(found, 3)}")
     print(f"{len(results)} trials: conceptray {ours:.1f} s in all, plain loop {plain:.1f} s, {plain / ours:.1f}x")
 

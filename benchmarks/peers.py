@@ -62,7 +62,7 @@ def ray_docs(paths: list[Path], options: argparse.Namespace) -> Iterator[Batch]:
     import ray
 
     from conceptray.distributed.cluster import Cluster
-    from conceptray.store.tables import Store
+    from conceptray.embedding.store import Store
 
     with tempfile.TemporaryDirectory() as folder, Cluster(Store.open(folder), []) as cluster:
         cpus = sum(kind.cpus for kind in cluster.connect())

@@ -23,12 +23,12 @@ import pandas as pd
 import psutil
 from PIL import Image
 
-from conceptray.encoders.backbones import OPENAI_WEIGHTS, resolve_backbone
-from conceptray.errors import BadImage
-from conceptray.extraction.plan import CHUNK, FACTS, Recipe
-from conceptray.images.decode import decode_image
-from conceptray.images.signature import RECORD
-from conceptray.store.tables import Store
+from conceptray.data.images.decode import decode_image
+from conceptray.data.images.signature import RECORD
+from conceptray.embedding.backbones import OPENAI_WEIGHTS, resolve_backbone
+from conceptray.embedding.plan import CHUNK, FACTS, Recipe
+from conceptray.embedding.store import Store
+from conceptray.io.errors import BadImage
 
 
 def watch(title: str, *arguments: object, verbose: bool = False) -> None:

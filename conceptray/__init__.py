@@ -1,15 +1,8 @@
 """Concept-based melanoma diagnosis from dermoscopy images. Research software, not a medical device."""
 
-from typing import TYPE_CHECKING
+from conceptray.api import audit, benchmark, demo, embed, load, open_run
+from conceptray.io.errors import UserError
+from conceptray.io.version import VERSION
 
-if TYPE_CHECKING:
-    from conceptray.explain import Explainer
-
-__version__ = "0.3.0"
-
-
-def load(run: str, method: str = "grounded", backbone: str | None = None) -> "Explainer":
-    """Open a finished run's model, to predict, explain and intervene. Ray is not needed."""
-    from conceptray.explain import Explainer
-
-    return Explainer(run, method, backbone)
+__all__ = ["UserError", "audit", "benchmark", "demo", "embed", "load", "open_run"]
+__version__ = VERSION

@@ -1,11 +1,10 @@
 """Every setting of a benchmark. The command line and the YAML files are derived from this class."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
-from conceptray.errors import UserError, some
+from conceptray.io.errors import UserError, some
 
-Method = Literal["frozen", "projection", "probe", "grounded", "plain-probe"]
 COLUMN_ROLES = ("image", "label", "split", "lesion", "patient", "mask")
 # These say where and how the work runs, and change no result.
 OPERATIONAL = ("store", "output", "overwrite", "gallery", "device", "cpus", "gpus", "train_workers", "max_failed")
@@ -21,7 +20,7 @@ def option(default: Any, text: str) -> Any:
 class Config:
     dataset: str = option("demo", "demo, isic2018 (downloads), or the path or s3:// URI of a dataset or a table")
     backbones: list[str] = option(["ViT-B-32"], "names, hub ids or folders; A+B gives probe and grounded both at once")
-    methods: list[Method] = option(["frozen", "projection", "probe", "grounded"], "also: plain-probe, the paper's")
+    methods: list[str] = option(["frozen", "projection", "probe", "grounded"], "also plain-probe, or your MODULE:NAME")
     protocol: Literal["paper", "authors"] = option("paper", "follow the paper's text, or its authors' released code")
     learning_rates: list[float] = option([1e-5, 1e-3], "rates for projection; validation picks one")
     train_sizes: list[int | Literal["all"]] = option([20, 60, 200, "all"], "numbers of training labels, or all")
@@ -47,6 +46,8 @@ class Config:
     cpus: int | None = option(None, "the cores for a local Ray; default: all")
     gpus: int | None = option(None, "the GPUs to ask for, each with four cores; default: all that the cluster can have")
     train_workers: int = option(1, "the workers of each Ray Train run")
+    # The DataFrames and methods that a call to the library gave, by the names that stand for them above.
+    objects: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         for name in ("backbones", "methods", "learning_rates", "train_sizes", "seeds"):
@@ -64,8 +65,14 @@ class Config:
     def column_roles(self) -> dict[str, str]:
         return {pair.partition("=")[0]: pair.partition("=")[2] for pair in self.columns}
 
+    def options(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in OPTIONS}
+
     def settings(self) -> dict[str, Any]:
-        return {name: value for name, value in asdict(self).items() if name not in OPERATIONAL}
+        return {name: value for name, value in self.options().items() if name not in OPERATIONAL}
+
+
+OPTIONS = {own.name: own for own in fields(Config) if "help" in own.metadata}
 
 
 def _require(holds: bool, name: str, what: str) -> None:

@@ -9,10 +9,8 @@ import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import Any
 
-import conceptray
-from conceptray import terminal
 from conceptray.distributed.machines import (
     NodeKind,
     alive,
@@ -21,17 +19,12 @@ from conceptray.distributed.machines import (
     node_kinds,
     with_gpus,
 )
-from conceptray.errors import UserError
-from conceptray.store import files
-from conceptray.store.tables import Store
+from conceptray.embedding.store import Store
+from conceptray.io import files, terminal
+from conceptray.io.errors import UserError
 
-if TYPE_CHECKING:
-    from ray import ObjectRef
-
-T = TypeVar("T")
 QUIET = {
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
-    "RAY_DATA_DISABLE_PROGRESS_BARS": "1",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
     "RAY_SCHEDULER_EVENTS": "0",
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.25",  # Each checkpoint waits for the next check.
@@ -67,17 +60,23 @@ class Cluster(ExitStack):
         if threading.current_thread() is not self.owner:  # A background fit must not restart Ray as the job ends.
             raise UserError("The job has ended.")
         joining = os.environ.get("RAY_ADDRESS", "local") != "local"
-        os.environ.update(QUIET if joining else QUIET | LOCAL)
+        self.enter_context(_environment(QUIET))
         with terminal.stage("Joining the Ray cluster" if joining else "Starting Ray"):
             import ray
+            from ray.util.annotations import RayDeprecationWarning
 
-            if not ray.is_initialized():
+            self.enter_context(warnings.catch_warnings())
+            warnings.filterwarnings("ignore", module=r"ray\b")
+            warnings.filterwarnings("ignore", category=RayDeprecationWarning)
+            if ray.is_initialized():  # It is the user's, and stays up.
+                joining = True
+            else:
+                self.callback(logging.getLogger("ray").setLevel, logging.getLogger("ray").level)
                 options = {"log_to_driver": False, "logging_level": logging.CRITICAL}
                 if joining:
                     self.has_dashboard = bool(ray.init(**options).dashboard_url)
                 else:
-                    with self._local_environment():
-                        ray.init("local", num_cpus=self.local_cpus, include_dashboard=False, **options)
+                    self._start_locally(options)
                 self.callback(ray.shutdown)
             self.callback(setattr, self, "kinds", [])
             config = autoscaler_config() if joining else {}
@@ -101,12 +100,29 @@ class Cluster(ExitStack):
         self.wait_for({"CPU": 1})
         return {"CPU": 1}, sum(kind.cpus * kind.count for kind in kinds)
 
-    def share(self, value: T) -> "ObjectRef[T]":
-        """One copy in Ray's object store serves every worker of a node."""
-        import ray
+    def share_of_a_node(self, jobs: int) -> tuple[dict[str, float], int]:
+        """Where each of so many jobs may run, and the cores that it can have to itself."""
+        resources, places = self.room_for_fits()
+        smallest = min(kind.cpus for kind in self.kinds if kind.cpus)
+        return {name: need for name, need in resources.items() if name != "CPU"}, max(min(places // jobs, smallest), 1)
 
-        self.connect()
-        return ray.put(value)
+    def silence(self, *loggers: str) -> None:
+        """Ray's libraries set up their own console handlers on import. Their log files are left alone."""
+        for name in ("ray", *loggers):
+            for handler in logging.getLogger(name).handlers:
+                if "File" not in type(handler).__name__:
+                    self.callback(handler.setLevel, handler.level)
+                    handler.setLevel(logging.CRITICAL + 1)
+
+    def data_context(self) -> Any:
+        """A quiet copy of Ray Data's settings, in force until the job ends."""
+        from ray.data import DataContext
+
+        self.silence("ray.data")
+        context = DataContext.get_current().copy()
+        context.enable_progress_bars = context.print_on_execution_start = False
+        self.enter_context(DataContext.current(context))
+        return context
 
     def wait_for(self, resources: dict[str, float]) -> None:
         """Ray would wait for ever for a machine that the cloud never delivers."""
@@ -143,26 +159,29 @@ class Cluster(ExitStack):
                 if unseen:
                     raise _unshared(unseen[0])
 
-    @contextmanager
-    def _local_environment(self) -> Iterator[None]:
+    def _start_locally(self, options: dict[str, Any]) -> None:
         """Ray asks cloud metadata addresses about the machine unless HOME holds a cluster file.
 
         Its processes therefore get a HOME of links to the real one, plus that file.
         """
+        import ray
+        from ray._private import ray_constants
+
         home = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="conceptray-")))
         (Path.home() / ".cache").mkdir(exist_ok=True)
         (home / "ray_bootstrap_config.yaml").write_text("{}")
         for entry in Path.home().iterdir():
             if not (home / entry.name).exists():
                 (home / entry.name).symlink_to(entry)
-        search_path = [str(Path(conceptray.__file__).parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])]
-        os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))  # Ray won't write its token through a link.
-        real_home = str(Path.home())
-        os.environ.update(HOME=str(home), PYTHONPATH=os.pathsep.join(search_path))
-        try:
-            yield
-        finally:
-            os.environ["HOME"] = real_home
+        # Ray won't write its token through a link, and keeps the first that it reads for as long as the process lives.
+        os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
+        self.enter_context(_environment(LOCAL))
+        # Ray read this setting when it was imported, which may have been before now.
+        self.callback(setattr, ray_constants, "ENABLE_RAY_CLUSTER", ray_constants.ENABLE_RAY_CLUSTER)
+        ray_constants.ENABLE_RAY_CLUSTER = False
+        search_path = [str(Path(__file__).parents[2]), *filter(None, [os.environ.get("PYTHONPATH")])]
+        with _environment({"HOME": str(home), "PYTHONPATH": os.pathsep.join(search_path)}):
+            ray.init("local", num_cpus=self.local_cpus, include_dashboard=False, **options)
 
 
 def _unshared(path: str) -> UserError:
@@ -172,13 +191,13 @@ def _unshared(path: str) -> UserError:
     )
 
 
-def silence(*loggers: str) -> None:
-    """Ray's libraries set up their own console handlers on import. Their log files are left alone."""
-    from ray.util.annotations import RayDeprecationWarning
-
-    warnings.filterwarnings("ignore", module=r"ray\b")
-    warnings.filterwarnings("ignore", category=RayDeprecationWarning)
-    for name in ("ray", *loggers):
-        for handler in logging.getLogger(name).handlers:
-            if "File" not in type(handler).__name__:
-                handler.setLevel(logging.CRITICAL + 1)
+@contextmanager
+def _environment(values: dict[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            os.environ.pop(name, None)
+            os.environ.update({} if value is None else {name: value})

@@ -8,13 +8,13 @@ from typing import Any
 
 import pandas as pd
 
-from conceptray import terminal
-from conceptray.distributed.cluster import Cluster, silence
+from conceptray.distributed.cluster import Cluster
 from conceptray.distributed.machines import NodeKind
 from conceptray.distributed.recovery import until_stored
-from conceptray.errors import UserError
-from conceptray.extraction.plan import Item, Recipe, count, missing_chunks
-from conceptray.extraction.worker import Worker
+from conceptray.embedding.plan import Item, Recipe, count, missing_chunks
+from conceptray.embedding.worker import Worker
+from conceptray.io import terminal
+from conceptray.io.errors import UserError
 
 ACTOR_CPUS = 4  # Beyond this, an actor's threads queue for the interpreter lock.
 
@@ -78,7 +78,7 @@ def fill_store(cluster: Cluster, images: pd.DataFrame, recipe: Recipe, device: s
     def attempt(work: list[list[Item]], setbacks: int) -> None:
         cluster.wait_for({"CPU": pool.cpus} | ({"GPU": pool.gpus} if pool.gpus else {}))
         # A file may have killed the lost worker, so the chunks that were in flight are tried file by file.
-        _one_pass(work, recipe, pool, 2 * pool.size + 2 if setbacks else 0, finished, advance)
+        _one_pass(cluster, work, recipe, pool, 2 * pool.size + 2 if setbacks else 0, finished, advance)
 
     with terminal.stage(f"Embedding {total:,} of {len(images):,} images", total) as advance:
         until_stored("Embedding", chunks, attempt, lambda: missing_chunks(images, recipe))
@@ -88,6 +88,7 @@ def fill_store(cluster: Cluster, images: pd.DataFrame, recipe: Recipe, device: s
 
 
 def _one_pass(
+    cluster: Cluster,
     chunks: list[list[Item]],
     recipe: Recipe,
     pool: Pool,
@@ -97,9 +98,7 @@ def _one_pass(
 ) -> None:
     import ray.data
 
-    silence("ray.data")
-    context = ray.data.DataContext.get_current()
-    context.enable_progress_bars = context.print_on_execution_start = False
+    context = cluster.data_context()
     # By default a pool grows only when tasks queue at its actors, and none do here.
     context.autoscaling_config.actor_pool_util_upscaling_threshold = 0.75
     # Two chunks at a time keep an actor's cores busy while one of them is being written.

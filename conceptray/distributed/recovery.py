@@ -5,9 +5,8 @@ from collections.abc import Callable, Iterator, Sized
 from contextlib import contextmanager
 from typing import TypeVar
 
-from conceptray import terminal
-from conceptray.errors import UserError
-from conceptray.store import files
+from conceptray.io import terminal
+from conceptray.io.errors import UserError
 
 Work = TypeVar("Work", bound=Sized)
 FRUITLESS_ATTEMPTS = 3
@@ -49,7 +48,7 @@ def raising_user_errors() -> Iterator[None]:
     except Exception as wrapped:
         error: BaseException | None = wrapped
         while error is not None:
-            if type(error) in (UserError, files.StorageError):
+            if isinstance(error, UserError) and not hasattr(error, "cause"):
                 raise error from None
             failures = getattr(error, "worker_failures", None)
             error = next(iter(failures.values())) if failures else getattr(error, "cause", None) or error.__cause__

@@ -4,55 +4,49 @@ import io
 import uuid
 from collections.abc import Callable
 from contextlib import redirect_stdout
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from conceptray import terminal
-from conceptray.distributed.cluster import Cluster, silence
+from conceptray.distributed.cluster import Cluster
+from conceptray.distributed.prepare import Prepared
 from conceptray.distributed.recovery import until_stored
-from conceptray.methods.task import Trial
-from conceptray.methods.trial import Inputs, run_trial
-from conceptray.store import files
-from conceptray.store.outcomes import read_outcomes, write_outcome
-
-if TYPE_CHECKING:
-    from ray import ObjectRef
-
-Shared = dict[tuple[str, int], "ObjectRef[Inputs]"]  # By backbone and fold.
+from conceptray.evaluation.predictions import Trial
+from conceptray.io import files, terminal
+from conceptray.methods.stored import fit_and_store, read_outcomes
 
 
-def _trainable(config: dict[str, Any], inputs: Shared) -> dict[str, float]:
+def _trainable(config: dict[str, Any], prepared: Prepared) -> dict[str, float]:
     import ray
 
     trial = Trial(**config["job"]["trial"])
-    outcome = run_trial(trial, ray.get(inputs[trial.backbone, trial.fold]))
-    write_outcome(config["job"]["uri"], outcome)
-    return {"validation_auc": outcome.validation_auc}
+    task = ray.get(prepared[trial.task])[trial.method]
+    outcome = fit_and_store(trial, task, config["job"]["uri"])
+    return {"validation_auc": outcome.merit[0]}
 
 
-def run_sweep(cluster: Cluster, trials: dict[Trial, str], inputs: Shared) -> None:
+def run_sweep(cluster: Cluster, trials: dict[Trial, str], prepared: Prepared) -> None:
     """Each trial writes its outcome to its URI. Those files, and not Tune's state, are what a rerun resumes from."""
     with terminal.stage(f"Sweeping {len(trials):,} trials", len(trials)) as advance:
         until_stored(
             "The sweep",
             trials,
-            lambda work, _: _tune(cluster, work, inputs, advance),
+            lambda work, _: _tune(cluster, work, prepared, advance),
             lambda: {trial: trials[trial] for trial in trials.keys() - read_outcomes(trials).keys()},
         )
 
 
-def _tune(cluster: Cluster, trials: dict[Trial, str], inputs: Shared, advance: Callable[[int], None]) -> None:
+def _tune(cluster: Cluster, trials: dict[Trial, str], prepared: Prepared, advance: Callable[[int], None]) -> None:
     resources, places = cluster.room_for_fits()
     from ray import tune
 
-    silence("ray.tune")
+    cluster.silence("ray.tune")
     # The slowest come first, so that no core is left with a long one at the end.
-    order = sorted(trials, key=lambda trial: (trial.method != "projection", -trial.size))
+    order = sorted(trials, key=lambda trial: (trial.learning_rate is None, -trial.size))
     jobs = [{"trial": vars(trial), "uri": trials[trial]} for trial in order]
     name, state = uuid.uuid4().hex, files.join(cluster.store.root, "tune")
     system, path = files.filesystem(state)
     with redirect_stdout(io.StringIO()):
         results = tune.Tuner(
-            tune.with_resources(tune.with_parameters(_trainable, inputs=inputs), resources),
+            tune.with_resources(tune.with_parameters(_trainable, prepared=prepared), resources),
             param_space={"job": tune.grid_search(jobs)},
             tune_config=tune.TuneConfig(
                 reuse_actors=True,

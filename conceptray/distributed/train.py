@@ -6,18 +6,18 @@ import posixpath
 import tempfile
 import threading
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from conceptray.distributed.cluster import Cluster, silence
+from conceptray.distributed.cluster import Cluster
 from conceptray.distributed.recovery import FRUITLESS_ATTEMPTS, until_stored
-from conceptray.errors import UserError
-from conceptray.methods.task import Trial
-from conceptray.methods.trial import Inputs, run_trial
-from conceptray.store import files
-from conceptray.store.outcomes import read_arrays, write_outcome
+from conceptray.evaluation.predictions import Trial
+from conceptray.io import files
+from conceptray.io.arrays import read_arrays
+from conceptray.io.errors import UserError
+from conceptray.methods.stored import fit_and_store
 
 if TYPE_CHECKING:
     from ray import ObjectRef
@@ -27,7 +27,7 @@ STEPS_BETWEEN_CHECKPOINTS = 5000
 STATE = "state.safetensors"
 
 
-def start_runs(cluster: Cluster, runs: list[Callable[[], None]], workers: int) -> list[Future[None]]:
+def start_runs(cluster: Cluster, runs: Sequence[Callable[[], None]], workers: int) -> list[Future[None]]:
     """Begin Ray Train runs in the background, as many at once as there is room for."""
     if not runs:
         return []
@@ -49,10 +49,8 @@ def start_runs(cluster: Cluster, runs: list[Callable[[], None]], workers: int) -
     return futures
 
 
-def train_projection(
-    cluster: Cluster, trial: Trial, inputs: "ObjectRef[Inputs]", uri: str, name: str, workers: int
-) -> None:
-    run_training(cluster, _projection_worker, {"trial": trial, "inputs": inputs, "uri": uri}, name, workers)
+def train_trial(cluster: Cluster, trial: Trial, tasks: "ObjectRef", uri: str, name: str, workers: int) -> None:
+    run_training(cluster, _trial_worker, {"trial": trial, "tasks": tasks, "uri": uri}, name, workers)
 
 
 def run_training(
@@ -88,7 +86,7 @@ def _fit(
             callbacks = super()._create_default_callbacks()
             return [own for own in callbacks if cluster.has_dashboard or "Cleaner" not in type(own).__name__]
 
-    silence("ray.train")
+    cluster.silence("ray.train")
     system, path = files.filesystem(state)
     Trainer(
         lambda config: loop(**ray.get(config["arguments"])),
@@ -126,11 +124,11 @@ def load_checkpoint() -> dict[str, "Tensor"] | None:
     return None
 
 
-def _projection_worker(trial: Trial, inputs: "ObjectRef[Inputs]", uri: str) -> None:
+def _trial_worker(trial: Trial, tasks: "ObjectRef", uri: str) -> None:
     import ray
     import torch.distributed
 
-    from conceptray.methods.projection import BATCH, Team
+    from conceptray.methods.paper.training import BATCH, Team
 
     rank, size = torch.distributed.get_rank(), torch.distributed.get_world_size()
     team = Team(rank, size, torch.distributed.all_reduce) if size > 1 else Team()
@@ -140,6 +138,5 @@ def _projection_worker(trial: Trial, inputs: "ObjectRef[Inputs]", uri: str) -> N
         if int(state["epoch"]) % every == 1 % every:
             save_checkpoint(state, {"epoch": int(state["epoch"]), "validation_loss": float(state["least_loss"])})
 
-    outcome = run_trial(trial, ray.get(inputs), team=team, state=load_checkpoint(), after_epoch=after_epoch)
-    if rank == 0:
-        write_outcome(uri, outcome)
+    task = ray.get(tasks)[trial.method]
+    fit_and_store(trial, task, uri if rank == 0 else None, team=team, state=load_checkpoint(), after_epoch=after_epoch)

@@ -1,1 +1,1 @@
-"""Thresholds, metrics, intervals and concept fidelity."""
+"""From scores and held-out labels to metrics, intervals, comparisons and the proof of the concepts."""

@@ -1,4 +1,4 @@
-"""Whether concept scores are about their concepts, and what correcting them does."""
+"""Whether concept scores are about their concepts."""
 
 from collections.abc import Iterator
 
@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from conceptray.evaluation.intervals import CROSSED_INFLATION, TAIL
-from conceptray.evaluation.metrics import auc, metrics
+from conceptray.evaluation.metrics import auc
 
 VALIDATED_AUC = 0.6  # Within a diagnosis.
 REACHABLE_AUC = 0.8  # Examples so few that a good concept would fall short can't fail one.
@@ -38,9 +38,9 @@ def auc_to_pass(weights: np.ndarray, checks: int, crossed: bool) -> float:
     return max(VALIDATED_AUC, 0.5 + ndtri(1 - TAIL / checks) * np.sqrt(variance)) if variance else np.nan
 
 
-def standing(within: float, posing: float, needed: float) -> str:
-    """`within` is a concept's AUC within a diagnosis, and `posing` that of the diagnosis score in its place."""
-    if within >= needed and within > posing:
+def standing(within: float, control: float, needed: float) -> str:
+    """`within` is a concept's AUC within a diagnosis, and `control` that of the diagnosis score in its place."""
+    if within >= needed and within > control:
         return PASSED
     return FAILED if needed <= max(REACHABLE_AUC, within) else TOO_FEW
 
@@ -57,18 +57,3 @@ def collapse(scores: np.ndarray) -> float:
     standard = (scores - scores.mean(0)) / scores.std(0).clip(1e-12)
     variances = np.linalg.svd(standard, compute_uv=False) ** 2
     return float(variances[0] / variances.sum()) if variances.sum() else np.nan
-
-
-def intervention_curve(
-    scores: np.ndarray, truth: np.ndarray, weights: np.ndarray, margins: np.ndarray, diagnosis: np.ndarray
-) -> list[dict[str, float]]:
-    """Metrics as each case's concepts are corrected one by one. `margins` are its scores less the threshold.
-
-    The most doubtful and most weighty concept comes first, an order that needs no label.
-    """
-    known = ~np.isnan(truth)
-    order = np.argsort(-np.where(known, np.abs(weights) * scores * (1 - scores), -1), axis=1, kind="stable")
-    changes = np.take_along_axis(np.where(known, (truth - scores) * weights, 0), order, 1)
-    corrected = np.column_stack([margins, changes]).cumsum(1)[:, : known.sum(1).max() + 1]
-    found = (metrics(diagnosis, values, values >= 0) for values in corrected.T)
-    return [{"corrected": n, "bacc": m["bacc"], "auc": m["auc"]} for n, m in enumerate(found)]

@@ -1,1 +1,1 @@
-"""Each method fits on arrays and returns scores."""
+"""Ways from features to a diagnosis. Each is an object in a file of its own."""

@@ -1,12 +1,9 @@
 """Penalised logistic regression by Newton's method, with a prior mean and soft targets."""
 
 import numpy as np
+from scipy.special import expit
 
 BLOCK = 8192
-
-
-def sigmoid(x: np.ndarray) -> np.ndarray:
-    return 0.5 * (1 + np.tanh(0.5 * x))
 
 
 def balanced(labels: np.ndarray) -> np.ndarray:
@@ -37,7 +34,7 @@ def fit_logistic(
 
     beta = np.zeros(len(penalties)) if start is None else start
     for _ in range(50):
-        probabilities = sigmoid(logits(beta))
+        probabilities = expit(logits(beta))
         errors = weights * (probabilities - targets)
         gradient = np.append(errors.astype(x.dtype) @ x, errors.sum()) + penalties * beta
         curvature = _gram(x, np.sqrt(weights * probabilities * (1 - probabilities)).astype(x.dtype))

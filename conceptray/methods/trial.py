@@ -1,162 +1,92 @@
-"""Runs one trial of any method on cached arrays."""
+"""Runs one trial of any method: draw the labels, fit, fix the thresholds, and score the held-out images."""
 
 import time
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
-from conceptray.datasets.splits import nested_draw
-from conceptray.evaluation.metrics import auc, youden_threshold
-from conceptray.methods.linear import HEAD_PENALTIES, PROBE_PENALTIES, Linear, fit_balanced, fit_plain
-from conceptray.methods.logistic import balanced, log_loss, platt
-from conceptray.methods.strategies import Prompts, Protocol, concept_scores, project, strategy_scores, unit
-from conceptray.methods.task import Decision, Labels, Outcome, Trial
-
-CONTROL_DRAWS = 5
-PRIOR_SPREAD = 1.5  # The deviation of the head's logit before it has seen a diagnosis.
+from conceptray.embedding.features import Features
+from conceptray.evaluation.predictions import ConceptScores, Outcome, Trial
+from conceptray.methods.base import Fit, Method
+from conceptray.methods.concept_model import ConceptScorer
+from conceptray.methods.inputs import Inputs, Labels
+from conceptray.methods.model import Model
+from conceptray.methods.scaling import Scaler
+from conceptray.methods.thresholds import fix_rule
 
 
-@dataclass
-class Inputs:
-    """All that the trials of one backbone and fold share. Arrays have a row for every image of the study."""
+@dataclass(frozen=True)
+class Assignment:
+    """Everything that decides a method's trials on one backbone and fold, and so everything that names them."""
 
+    method: Method
+    inputs: Inputs
     labels: Labels
-    scored: np.ndarray  # The test and external rows.
-    examined: np.ndarray  # The rows whose concept scores are kept.
     strict_budget: bool = False
-    epochs: int = 100
-    protocol: Protocol = field(default_factory=Protocol)
-    prompts: Prompts | None = None
-    arrays: dict[str, np.ndarray] = field(default_factory=dict)
 
 
-def run_trial(trial: Trial, inputs: Inputs, **training: Any) -> Outcome:
-    """`training` reaches the projection loop: Ray Train passes its team and its checkpoints."""
-    started, labels = time.perf_counter(), inputs.labels
-    if trial.size:
-        labels = replace(labels, train=nested_draw(labels.train, labels.positive, trial.size, trial.seed))
-    if inputs.strict_budget:
+@dataclass(frozen=True)
+class Task:
+    """An assignment with its shared work done. It holds no feature table, so it is small enough to pass around."""
+
+    method: Method
+    prepared: Any
+    labels: Labels
+    strict_budget: bool
+    training_images: Scaler
+    scored: Features
+    concept_test: Features
+
+
+def prepare_tasks(assignments: list[Assignment]) -> dict[str, Task]:
+    """By method. Those with the same images share what is derived from them."""
+    tasks, held_out = {}, {}
+    for assignment in assignments:
+        method, images = assignment.method, assignment.inputs.images
+        if images.features.key not in held_out:
+            scored = images.features.take(images.rows.scored)
+            same_rows = len(images.rows.concept_test) == len(scored)  # The scored rows come first among them.
+            held_out[images.features.key] = (
+                scored,
+                scored if same_rows else images.features.take(images.rows.concept_test),
+            )
+        prepared = method.prepare(assignment.inputs)
+        settings = assignment.labels, assignment.strict_budget
+        tasks[method.name] = Task(method, prepared, *settings, images.scaler, *held_out[images.features.key])
+    return tasks
+
+
+def run_trial(trial: Trial, task: Task, **ray_train: Any) -> tuple[Model, Outcome]:
+    started = time.perf_counter()
+    labels = task.labels.draw(trial.size, trial.seed) if trial.size else task.labels
+    if task.strict_budget:
         labels = replace(labels, validation=labels.validation[:0])
-    if trial.method in ("frozen", "projection"):
-        outcome = _by_prompts(trial, inputs, labels, training)
-    elif trial.method == "grounded":
-        outcome = _grounded(trial, inputs, labels)
-    else:
-        plain = trial.method == "plain-probe"
-        x = inputs.arrays["penultimate" if plain else "reduced"]
-        model = fit_plain(x, labels) if plain else fit_balanced(x, labels, PROBE_PENALTIES)
-        decision = _linear_decision(model, x, inputs, labels, 0.0 if plain else None)
-        outcome = Outcome({trial.method: decision}, arrays={"diagnosis": model(x[inputs.examined])})
-    outcome.arrays = outcome.arrays if trial.full else {}
-    outcome.seconds = time.perf_counter() - started
-    return outcome
+
+    fit = task.method.fit(task.prepared, labels, trial, **ray_train)
+    model = _with_rules(fit, labels, task)
+    controls = [_with_rules(control, labels, task) for control in fit.controls]
+
+    outcome = Outcome(
+        predictions=model.predict(task.scored),
+        strategy=model.strategy,
+        labels_used=trial.size + len(labels.validation) or len(labels.train),
+        concepts=_concept_scores(model, controls, task.concept_test) if trial.full else None,
+        controls=[control.predict(task.scored)[control.strategy] for control in controls],
+    )
+    return model, replace(outcome, seconds=time.perf_counter() - started)
 
 
-def decide(
-    scores: np.ndarray, tuning_scores: np.ndarray, truth: np.ndarray, threshold: float | None, strictly: bool = False
-) -> Decision:
-    threshold = youden_threshold(truth, tuning_scores) if threshold is None else threshold
-    predicted = scores > threshold if strictly else scores >= threshold
-    slope, intercept = platt(tuning_scores, truth)
-    loss = log_loss(slope * tuning_scores + intercept, truth, np.ones(len(truth))) / len(truth)
-    return Decision(scores, predicted, threshold, (slope, intercept), auc(truth, tuning_scores), loss)
+def _with_rules(fit: Fit, labels: Labels, task: Task) -> Model:
+    rules = {}
+    for strategy, held_out in fit.held_out.items():
+        positive = labels.positive[held_out.rows]
+        threshold = held_out.threshold(positive, held_out.scores)
+        rules[strategy] = fix_rule(positive, held_out.scores, threshold, held_out.strictly_above)
+    return Model(fit.scorer, rules, fit.strategy or next(iter(rules)), task.training_images)
 
 
-def _by_prompts(trial: Trial, inputs: Inputs, labels: Labels, training: dict[str, Any]) -> Outcome:
-    prompts, protocol, embeddings = inputs.prompts, inputs.protocol, inputs.arrays["embedding"]
-    assert prompts is not None
-    arrays: dict[str, np.ndarray] = {}
-    to_images: Callable[[np.ndarray], np.ndarray] = np.asarray
-    if trial.method == "projection":
-        from conceptray.methods.projection import fit_projection
-
-        if not len(labels.validation):  # The loop needs rows to choose its epoch on, and takes them from the budget.
-            part = labels.inner_parts()[0]
-            labels = replace(labels, train=labels.train[~part], validation=labels.train[part])
-        assert trial.learning_rate is not None
-        layers = fit_projection(
-            *(embeddings, labels.classes, prompts.classes, labels.train, labels.validation),
-            learning_rate=trial.learning_rate,
-            seed=trial.seed,
-            epochs=inputs.epochs,
-            inverted=protocol.inverted_target,
-            **training,
-        )
-        prompts = prompts.mapped(lambda vectors: project(vectors, layers[1]))
-        to_images, arrays["layer"] = lambda vectors: project(vectors, layers[0]), layers[0]
-
-    prompts = prompts.mapped(lambda vectors: vectors.astype(float))
-    scored, tuning = (to_images(embeddings[rows]).astype(float) for rows in (inputs.scored, labels.tuning))
-
-    def decisions(words: Prompts) -> dict[str, Decision]:
-        found, tuned = (strategy_scores(images, words, protocol) for images in (scored, tuning))
-        fixed = {} if protocol.baseline_by_threshold else {"baseline": 0.0}
-        truth = labels.positive[labels.tuning]
-        return {
-            name: decide(found[name], tuned[name], truth, fixed.get(name), protocol.strictly_above) for name in found
-        }
-
-    outcome = Outcome(decisions(prompts))
-    if trial.full and len(prompts.concepts):
-        rng, examined = np.random.default_rng(trial.seed), to_images(embeddings[inputs.examined])
-        randomised = [unit(rng.standard_normal(prompts.concepts.shape)) for _ in range(CONTROL_DRAWS)]
-        outcome.controls = [decisions(replace(prompts, concepts=vectors))["cbm"] for vectors in randomised]
-        scores = concept_scores(examined, prompts.concepts, prompts.reference, protocol)
-        outcome.arrays = arrays | {
-            "concepts": scores,
-            "random_concepts": concept_scores(examined, randomised[0], prompts.reference, protocol),
-            "diagnosis": scores @ prompts.coefficients,
-            "concept_vectors": prompts.concepts,
-            "reference": prompts.reference,
-            "weights": prompts.coefficients,
-            "typical": concept_scores(tuning, prompts.concepts, prompts.reference, protocol).mean(0),
-        }
-    return outcome
-
-
-def _grounded(trial: Trial, inputs: Inputs, labels: Labels) -> Outcome:
-    everyone = inputs.labels.train  # Beyond the draw, their diagnoses are not used.
-    concepts, corrections = inputs.arrays["concepts"], inputs.arrays.get("corrections")
-
-    def head(scores: np.ndarray) -> tuple[Decision, np.ndarray, np.ndarray, float]:
-        typical, spread = scores[everyone].mean(0), scores[everyone].std(0).clip(1e-3)
-        x = (scores - typical) / spread
-        prior = inputs.arrays["prior"]
-        prior = prior * PRIOR_SPREAD / max((x[everyone] @ prior).std(), 1e-9)
-        twins = None if corrections is None else np.where(np.isnan(corrections), x, (corrections - typical) / spread)
-        model = fit_balanced(x, labels, HEAD_PENALTIES, prior, twins)
-        return _linear_decision(model, x, inputs, labels), model.weights / spread, typical, model.intercept
-
-    def aligned(scores: np.ndarray) -> np.ndarray:
-        """Each random direction rises with the concept it stands for, or the prior would only handicap it."""
-        agreement = ((concepts[everyone] - concepts[everyone].mean(0)) * scores[everyone]).sum(0)
-        return np.where(agreement < 0, 1 - scores, scores)
-
-    decision, weights, typical, base = head(concepts)
-    outcome = Outcome({"grounded": decision})
-    if trial.full:
-        randomised = np.split(inputs.arrays["random_concepts"], CONTROL_DRAWS, axis=1)
-        outcome.controls = [head(aligned(scores))[0] for scores in randomised]
-        outcome.arrays = {
-            "concepts": concepts[inputs.examined],
-            "random_concepts": randomised[0][inputs.examined],
-            "diagnosis": (concepts[inputs.examined] - typical) @ weights + base,
-            "weights": weights,
-            "typical": typical,
-            "base": np.array([base]),
-        }
-    return outcome
-
-
-def _linear_decision(
-    model: Linear, x: np.ndarray, inputs: Inputs, labels: Labels, threshold: float | None = None
-) -> Decision:
-    truth = labels.positive[labels.tuning]
-    if threshold is None:
-        # Where the classes' fitted densities cross: it maximises sensitivity + specificity, and varies less than the
-        # best observed cut.
-        slope, intercept = platt(model.tuning_scores, truth, balanced(truth))
-        threshold = -intercept / slope
-    return decide(model(x[inputs.scored]), model.tuning_scores, truth, threshold)
+def _concept_scores(model: Model, controls: list[Model], features: Features) -> ConceptScores:
+    scorer = model.scorer
+    if not isinstance(scorer, ConceptScorer) or not scorer.sources:
+        return ConceptScores(model.score(features))
+    random = next((own.scorer.concepts(features) for own in controls if isinstance(own.scorer, ConceptScorer)), None)
+    return ConceptScores(model.score(features), scorer.sources, scorer.concepts(features), random)

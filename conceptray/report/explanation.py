@@ -1,49 +1,85 @@
-"""The paper's Figure 4: an image beside its concepts' signed contributions."""
+"""One case's diagnosis, and what each concept adds to it."""
 
-import textwrap
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
-from matplotlib.figure import Figure
-from PIL import Image
+import numpy as np
 
-from conceptray.report.style import BLUE, RED, encode, shortened, styled
-
-SHOWN = 14
-
-
-def bars(case: dict[str, Any], shown: int = SHOWN) -> list[tuple[str, float, bool]]:
-    """The label, contribution and standing of the largest contributions. A last bar sums the rest."""
-    ranked = sorted(case["concepts"], key=lambda concept: (not concept["corrected"], -abs(concept["contribution"])))
-    found = [(label(concept), concept["contribution"], concept["validated"]) for concept in ranked[:shown]]
-    if rest := ranked[shown:]:
-        unproven = sum(not concept["validated"] for concept in rest)
-        name = f"{len(rest)} other concepts" + (f" [{unproven} not validated]" if unproven else "")
-        found.append((name, sum(concept["contribution"] for concept in rest), not unproven))
-    return found
+from conceptray.evaluation.predictions import Rule
+from conceptray.io.errors import UserError, some
+from conceptray.io.naming import plain
 
 
-def label(concept: dict[str, Any]) -> str:
-    marks = (" [corrected]" if concept["corrected"] else "") + ("" if concept["validated"] else " [not validated]")
-    return f"{shortened(concept['concept'])} = {concept['value']:.2f}{marks}"
+@dataclass(frozen=True)
+class Finding:
+    """One concept in one case. Its contribution is its weight times its distance from the typical training value."""
+
+    concept: str
+    value: float
+    typical: float
+    weight: float
+    source: str
+    validated: bool
+    auc_within_diagnosis: float | None
+    corrected: bool = False
+
+    @property
+    def contribution(self) -> float:
+        return self.weight * (self.value - self.typical)
 
 
-def explanation_picture(case: dict[str, Any], verdict: str, image: Image.Image) -> bytes:
-    names, values, validated = zip(*bars(case), strict=True)
-    image.thumbnail((600, 600))
-    with styled():
-        figure = Figure((11, 4.8))
-        left, right = figure.add_axes((0.02, 0.18, 0.32, 0.7)), figure.add_axes((0.68, 0.2, 0.3, 0.68))
-        left.imshow(image)
-        left.set_axis_off()
-        drawn = right.barh(range(len(names)), values, color=[RED if value > 0 else BLUE for value in values])
-        for bar, proven in zip(drawn, validated, strict=True):
-            bar.set(hatch="" if proven else "////", edgecolor="white")
-        right.set_yticks(range(len(names)), names)
-        right.set(ylim=(len(names) - 0.4, -0.6), xlabel="Contribution to the score")
-        right.axvline(0, color="black", linewidth=0.8)
-        figure.text(0.02, 0.93, f"{shortened(case['image'])}: {verdict}", size=12, weight="bold")
-        sums = (
-            f"Base {case['base']:.3g} + contributions = score {case['score']:.3g}; threshold {case['threshold']:.3g}."
+@dataclass(frozen=True)
+class Explanation:
+    """`score` is `base` plus the findings' contributions, and nothing else."""
+
+    image: str
+    findings: tuple[Finding, ...]
+    base: float
+    rule: Rule
+    classes: tuple[str, str]  # Negative, then positive.
+    unfamiliar: bool
+    cautions: tuple[str, ...]
+
+    @property
+    def score(self) -> float:
+        return self.base + sum(finding.contribution for finding in self.findings)
+
+    @property
+    def threshold(self) -> float:
+        return self.rule.threshold
+
+    @property
+    def probability(self) -> float:
+        return float(self.rule.probabilities(np.array(self.score)))
+
+    @property
+    def predicted(self) -> bool:
+        return bool(self.rule.decide(np.array(self.score)))
+
+    @property
+    def decision(self) -> str:
+        return "no decision: unlike the training images" if self.unfamiliar else self.classes[self.predicted]
+
+    @property
+    def verdict(self) -> str:
+        chance = "" if self.unfamiliar else f" (probability of {self.classes[1]} {self.probability:.2f})"
+        return self.decision + chance
+
+    def intervene(self, corrections: Mapping[str, float]) -> "Explanation":
+        """The explanation with those concepts set to the given values, from 0 (absent) to 1 (present)."""
+        values, names = {plain(name): value for name, value in corrections.items()}, [f.concept for f in self.findings]
+        if unknown := [name for name in corrections if plain(name) not in map(plain, names)]:
+            raise UserError(f"The model has no concept {some(unknown)}. It has {some(names, 60)}.")
+        if not all(0 <= value <= 1 for value in values.values()):
+            raise UserError("A corrected concept's value must be from 0 (absent) to 1 (present).")
+        findings = tuple(
+            replace(f, value=float(values[plain(f.concept)]), corrected=True) if plain(f.concept) in values else f
+            for f in self.findings
         )
-        figure.text(0.02, 0.02, textwrap.fill(" ".join([sums, *case["cautions"]]), 170), size=8)
-        return encode(figure, "png")
+        return replace(self, findings=findings)
+
+    def to_dict(self) -> dict[str, Any]:
+        names = ("image", "decision", "probability", "score", "threshold", "base", "unfamiliar", "cautions")
+        concepts = [vars(finding) | {"contribution": finding.contribution} for finding in self.findings]
+        return {name: getattr(self, name) for name in names} | {"predicted": int(self.predicted), "concepts": concepts}

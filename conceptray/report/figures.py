@@ -109,7 +109,7 @@ def fidelity(concepts: pd.DataFrame) -> Figure:
     figure = Figure((WIDTH, 0.19 * counts.sum() + 0.8 * len(counts) + 0.4), layout="constrained")
     grid = figure.subplots(len(counts), 1, squeeze=False, sharex=True, height_ratios=counts + 1)
     marks = {"auc_within_diagnosis": (BLUE, "o", "the concept's score"), "random": (GREY, "x", "a random direction")}
-    marks["posing"] = (ORANGE, "|", "the diagnosis score")
+    marks["diagnosis_score"] = (ORANGE, "|", "the diagnosis score")
     for (axes,), (method, own) in zip(grid, concepts.groupby("method", sort=False), strict=True):
         for column, (colour, marker, name) in marks.items():
             axes.plot(own[column], range(len(own)), marker, color=colour, label=name, markersize=6, markeredgewidth=1.5)

@@ -4,6 +4,8 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from conceptray.methods.grounded.method import Grounded
+from conceptray.methods.probe import Probe
 from conceptray.report.tables import at_largest_size, gain, series_name, with_interval
 
 Row = dict[Any, Any]
@@ -25,7 +27,7 @@ def headline(
 ) -> Headline:
     older, lead, largest = "statistics" not in record, record["lead"], at_largest_size(summary)
     # An older run's lead is its grounded model wherever it has one, and need not be the best on validation.
-    concept_model = record.get("concept_model", lead if lead["method"] == "grounded" else None)
+    concept_model = record.get("concept_model", lead if lead["method"] == Grounded.name else None)
     test, *external = _matching(largest, lead)
     opening = f"{'Lead model' if older else 'Best on validation'}: {_name(lead)}, with test {_result(test)}."
     opening += _chance(test)
@@ -35,7 +37,7 @@ def headline(
         concepts = "It is a concept model"
         if concept_model != lead:
             concepts = f"The concept model, {_name(concept_model)}, has {_result(_matching(largest, concept_model)[0])}"
-        probe = {"backbone": lead["backbone"], "method": "probe", "strategy": "probe"}
+        probe = {"backbone": lead["backbone"], "method": Probe.name, "strategy": Probe.name}
         concepts += _gap(comparisons, concept_model, probe if concept_model == lead else lead)
         concepts += _validated(concept_means, concept_model)
 

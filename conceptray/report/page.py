@@ -11,16 +11,18 @@ import pandas as pd
 from matplotlib.figure import Figure
 from pyarrow import parquet
 
-from conceptray.datasets.audit import has_leaks, leak_count, warnings_of
+from conceptray.data.audit import has_leaks, leak_count, warnings_of
 from conceptray.evaluation.intervals import FEWEST_GROUPS
+from conceptray.io import files
+from conceptray.io.run_folder import RunFolder
+from conceptray.methods.catalogue import METHODS
+from conceptray.methods.grounded.method import Grounded
 from conceptray.report import figures, tables
-from conceptray.report.explanation import bars
 from conceptray.report.headline import headline
 from conceptray.report.latex import to_latex
+from conceptray.report.picture import bars
 from conceptray.report.published import MEAN, reproduction
 from conceptray.report.style import encode, styled
-from conceptray.store import files
-from conceptray.store.run import Run
 
 LISTED_FAILURES = 200
 LONG_TABLE = 24
@@ -34,7 +36,7 @@ WITHOUT_LEAKS = {"BACC %": "bacc", "BACC % without leaks": "bacc_without_leaks"}
 WITHOUT_LEAKS |= {"AUC": "auc", "AUC without leaks": "auc_without_leaks"}
 
 
-def write_report(run: Run, with_images: bool = True) -> None:
+def write_report(run: RunFolder, with_images: bool = True) -> None:
     record, audit = run.record() or {}, files.read_json(run.uri("audit.json"))
     names = ("summary", "comparisons", "subgroups", "concepts", "interventions", "failures")
     summary, comparisons, subgroups, concepts, interventions, failures = (run.read_table(f"{n}.csv") for n in names)
@@ -59,13 +61,14 @@ def write_report(run: Run, with_images: bool = True) -> None:
     excerpts = {name: table for name, table in excerpts.items() if len(table) < len(whole[name]) > LONG_TABLE}
 
     several_sizes = summary.train_size[summary.train_size > 0].nunique() > 1
+    by_ray_train = [name for name, method in METHODS.items() if method.uses_ray_train]
     drawings: dict[str, tuple[Callable[[pd.DataFrame], Figure], pd.DataFrame]] = {
         "efficiency": (figures.efficiency, summary[: len(summary) if several_sizes else 0]),
         "roc": (figures.roc_and_calibration, _predictions(run, record)),
         "fidelity": (figures.fidelity, own_means[own_means.auc.notna()]),
         "interventions": (figures.interventions, interventions),
         "published": (figures.against_published, paper[~paper.backbone.astype(str).str.startswith(MEAN)]),
-        "training_time": (figures.training_time, largest[largest.method == "projection"]),
+        "training_time": (figures.training_time, largest[largest.method.isin(by_ray_train)]),
     }
     drawn = {
         name: _draw(run, name, *drawing, record["synthetic"]) for name, drawing in drawings.items() if len(drawing[1])
@@ -85,6 +88,7 @@ def write_report(run: Run, with_images: bool = True) -> None:
         headline=headline(record, summary, comparisons, means),
         bootstrapped="statistics" not in record,
         pooled_values="values_pooled" in subgroups and (subgroups.values_pooled > 1).any(),
+        default_method=Grounded.name,
         fewest_groups=FEWEST_GROUPS,
         tables=whole,
         excerpts=excerpts,
@@ -117,7 +121,7 @@ def _model_tables(
     }
 
 
-def _predictions(run: Run, record: dict[str, Any]) -> pd.DataFrame:
+def _predictions(run: RunFolder, record: dict[str, Any]) -> pd.DataFrame:
     """Those of the lead backbone's selected trials, at the largest size and the first seed."""
     results = run.read_table("results.csv")
     own = (results.backbone == record["lead"]["backbone"]) & (results.seed == record["settings"]["seeds"][0])
@@ -128,7 +132,9 @@ def _predictions(run: Run, record: dict[str, Any]) -> pd.DataFrame:
     return predictions.assign(method=predictions.trial.map(methods))
 
 
-def _draw(run: Run, name: str, draw: Callable[[pd.DataFrame], Figure], table: pd.DataFrame, synthetic: bool) -> str:
+def _draw(
+    run: RunFolder, name: str, draw: Callable[[pd.DataFrame], Figure], table: pd.DataFrame, synthetic: bool
+) -> str:
     with styled():
         figure = draw(table)
         if synthetic:

@@ -5,6 +5,11 @@ from pathlib import Path
 
 import pandas as pd
 
+from conceptray.embedding.backbones import BACKBONES
+from conceptray.methods.paper.frozen import Frozen
+from conceptray.methods.paper.plain_probe import PlainProbe
+from conceptray.methods.paper.projection import Projection
+
 MEAN = "mean (Table 2)"
 
 
@@ -14,8 +19,8 @@ def reproduction(summary: pd.DataFrame, layout: str) -> pd.DataFrame:
     own = summary[summary.largest_size & (summary.split == "test") & summary.backbone.isin(paper["backbones"])]
     rows = []
     for backbone, method, strategy, bacc in zip(own.backbone, own.method, own.strategy, own.bacc, strict=True):
-        papers_method = "frozen" if layout == "ph2" or backbone == "MONET" else "projection"
-        if method in (papers_method, "plain-probe") and layout in paper["supplement"]:
+        papers_method = Frozen() if Projection().obstacle([BACKBONES[backbone]], layout) else Projection()
+        if method in (papers_method.name, PlainProbe.name) and layout in paper["supplement"]:
             published = paper["supplement"][layout][strategy][paper["backbones"].index(backbone)]
             rows.append((backbone, method, strategy, published, 100 * bacc))
     for method, strategies in paper["table2"].get(layout, {}).items():

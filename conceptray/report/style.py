@@ -2,20 +2,19 @@
 
 import io
 import warnings
+import zlib
 from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
 
+from conceptray.methods.catalogue import METHODS
+
 BLUE, ORANGE, GREEN, RED, SKY, PINK, GREY = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#56B4E9", "#CC79A7", "#666666"
 PALETTE = (BLUE, ORANGE, GREEN, RED, SKY, PINK, GREY)
-METHODS = {
-    "grounded": (BLUE, "o"),
-    "probe": (GREEN, "s"),
-    "projection": (RED, "^"),
-    "frozen": (GREY, ""),
-    "plain-probe": (PINK, "D"),
-}
+# The built-in methods keep their looks from run to run. The user's own share the rest, by their names.
+LOOKS = dict(zip(METHODS, [(BLUE, "o"), (RED, "^"), (GREY, ""), (GREEN, "s"), (PINK, "D")], strict=False))
+OTHER_LOOKS = [(colour, marker) for marker in "vPX*<>" for colour in (ORANGE, SKY, "#000000")]
 DASHES = {"baseline": ":", "gpt-cbm": "--"}
 SETTINGS: dict[Any, Any] = {
     "font.size": 9,
@@ -33,7 +32,7 @@ def styled() -> Any:
 
 
 def line_style(method: str, strategy: str) -> dict[str, Any]:
-    colour, marker = METHODS[method]
+    colour, marker = LOOKS.get(method) or OTHER_LOOKS[zlib.crc32(method.encode()) % len(OTHER_LOOKS)]
     return {
         "color": colour,
         "marker": marker,

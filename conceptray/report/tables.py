@@ -127,14 +127,14 @@ def concept_means(concepts: pd.DataFrame) -> pd.DataFrame:
     reductions = dict.fromkeys(("source", "validated_overall", "standing", "auc_to_pass"), "first")
     reductions |= dict.fromkeys(("auc", within, "collapse"), "mean")
     means = concepts[~concepts.control.astype(bool)].groupby(keys, sort=False).agg(reductions)
-    for name, kind in (("random", "random directions"), ("posing", "diagnosis score")):
+    for name, kind in (("random", "random directions"), ("diagnosis_score", "diagnosis score")):
         means[name] = concepts[concepts.control_kind == kind].groupby(keys)[within].mean()
     return means.reset_index()
 
 
 def fidelity(means: pd.DataFrame, by_concept: bool) -> pd.DataFrame:
     titles = {"AUC": "auc", "AUC within a diagnosis": "auc_within_diagnosis"}
-    titles |= {"Random directions": "random", "Diagnosis score": "posing"}
+    titles |= {"Random directions": "random", "Diagnosis score": "diagnosis_score"}
     rows = []
     for _, own in means.groupby(["backbone", "method", *(["dataset", "concept"] if by_concept else [])], sort=False):
         first, passed = own.iloc[0], own.groupby("concept").validated_overall.first()

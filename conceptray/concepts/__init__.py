@@ -1,1 +1,0 @@
-"""Vocabularies and concept detectors."""

@@ -1,0 +1,1 @@
+"""Cases: their tables, labels, splits, images and audit."""

@@ -1,0 +1,1 @@
+"""What is done to one image's pixels without a backbone."""

@@ -1,1 +1,0 @@
-"""Readers for each layout, splits and the audit."""

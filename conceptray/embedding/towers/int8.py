@@ -1,0 +1,80 @@
+"""Linear layers in 8-bit integers. No scale depends on another image, so neither does a vector."""
+
+import torch
+from torch import Tensor
+
+from conceptray.embedding.towers.kernels import Arithmetic, Layer, linear
+
+HEADROOM = 1.15  # Beyond the widest input seen in calibration.
+ZERO_POINT = 40  # SiLU dips only a little below zero, so most of the byte goes to positive values.
+
+
+def input_statistics(x: Tensor) -> Tensor:
+    """Each channel's mean, deviation and greatest distance from the mean, over the patch tokens."""
+    patches = x[:, 1:].flatten(0, 1).float()
+    mean = patches.mean(0)
+    centred = patches - mean
+    return torch.stack([mean, centred.square().mean(0).sqrt(), centred.abs().amax(0)])
+
+
+class Int8Linear:
+    """Patch tokens in int8; the class token in floats, because its noise would reach the embedding unaveraged.
+
+    Inputs with a steady range use fixed scales, which lets the activation fuse into the product.
+    The MLP's heavy-tailed hidden layer takes `per_token` scales.
+    """
+
+    def __init__(
+        self, weight: Tensor, bias: Tensor, statistics: Tensor, arithmetic: Arithmetic, silu: bool, per_token: bool
+    ):
+        self.exact: Layer = linear(weight, bias, arithmetic, silu)
+        self.dtype, self.fused, self.per_token = arithmetic.dtype, "swish" if silu else "none", per_token
+        mean, deviation, reach = statistics
+        # Share each channel's range between the input and the weight, so that neither is crushed.
+        spread = deviation + deviation.mean() if per_token else reach + 0.1 * reach.mean()
+        step = (spread / weight.square().sum(0).sqrt().clamp_min(1e-6)).sqrt()
+        if per_token:
+            self.gain = (1 / step).to(self.dtype)
+            step = 1 / self.gain.float()
+        else:
+            step *= (reach / step).max() * HEADROOM / 127
+            self.gain, self.offset = 1 / step, 128.5 - mean / step
+        scaled = weight * step
+        self.scales = scaled.abs().amax(1).clamp_min(1e-12) / 127
+        rounded = scaled.div_(self.scales[:, None]).round_()
+        self.bias = bias + weight @ mean
+        if per_token:  # The input is not centred, so take off what the rounded weights make of its mean.
+            self.bias -= self.scales * (rounded @ (mean / step))
+        self.packed = torch.ops.onednn.qlinear_prepack(rounded.to(torch.int8), [512, weight.shape[1]])
+        self.no_offsets = torch.zeros(len(weight), dtype=torch.int64)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        """Overwrites `x`."""
+        class_token = self.exact(x[:, 0])
+        if self.per_token:
+            smoothed = x.mul_(self.gain)
+            top, bottom = _extremes(smoothed)
+            gain = 1 / torch.maximum(top / (253 - ZERO_POINT), bottom / (1 - ZERO_POINT)).clamp_min(1e-6)
+            levels = smoothed.mul_(gain).round_().to(torch.int16).add_(ZERO_POINT)
+            y = self._product(levels, ZERO_POINT, None, torch.float32)
+            torch.addcmul(self.bias, y, 1 / gain.float(), out=y)
+        else:
+            x = x.float()
+            levels = torch.addcmul(self.offset, x, self.gain, out=x).clamp_(0, 255).to(torch.int16)
+            y = self._product(levels, 128, self.bias, self.dtype)
+        y[:, 0] = class_token
+        return y
+
+    def _product(self, levels: Tensor, zero: int, bias: Tensor | None, dtype: torch.dtype) -> Tensor:
+        # Floats reach uint8 by way of int16 because torch vectorises those two casts and not the direct one.
+        weights = (self.packed, self.scales, self.no_offsets, bias)
+        return torch.ops.onednn.qlinear_pointwise(
+            levels.to(torch.uint8), 1.0, zero, *weights, 1.0, 0, dtype, self.fused, [], ""
+        )
+
+
+def _extremes(x: Tensor) -> tuple[Tensor, Tensor]:
+    """Each token's largest positive and most negative value, found on the bits, which is several times faster."""
+    bits = x.view(torch.int16 if x.dtype == torch.bfloat16 else torch.int32)
+    unsigned = bits.numpy().view(f"u{bits.element_size()}")
+    return bits.amax(-1, keepdim=True).view(x.dtype), torch.from_numpy(unsigned.max(-1, keepdims=True)).view(x.dtype)

@@ -1,0 +1,142 @@
+"""Reads each image of a chunk once, and writes every row that the store lacks for it."""
+
+import json
+import os
+from collections import defaultdict
+from collections.abc import Hashable
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from typing import Any
+
+import pandas as pd
+
+from conceptray.data.images.canary import Canary
+from conceptray.data.images.decode import Decoded, black_out, decode_image, decode_mask
+from conceptray.data.images.signature import signature
+from conceptray.embedding.plan import FACTS, FAILURES, MEASUREMENTS, SCALED, Item, Recipe, count, missing_chunks
+from conceptray.io import files, terminal
+from conceptray.io.errors import BadImage, UserError
+from conceptray.io.limits import MAX_IMAGE_BYTES
+
+Row = tuple[str, dict[str, Any]]  # A table's name and a row for it.
+Contents = dict[str, Future[bytes]]
+
+
+class Worker:
+    """Each of `threads` decodes and encodes its own batch, while as many again wait for their bytes."""
+
+    def __init__(self, recipe: Recipe, threads: int, gpu: bool = False):
+        self.recipe, self.canary = recipe, Canary()
+        self.encoders, self.segmenter = {}, None
+        if recipe.backbones:  # The audit needs no torch.
+            import torch
+
+            from conceptray.embedding.encoder import ImageEncoder
+            from conceptray.embedding.segmenter import load_segmenter
+            from conceptray.embedding.towers.kernels import keep_freed_memory
+
+            keep_freed_memory()
+            torch.set_num_threads(1)
+            torch.backends.cudnn.allow_tf32 = False
+            device = "cuda" if gpu and torch.cuda.is_available() else "cpu"
+            self.encoders = {recipe.embeddings(b): ImageEncoder(b, recipe.precision, device) for b in recipe.backbones}
+            self.segmenter = load_segmenter(recipe.segmenter) if recipe.segmenter else None
+        self.batch = max([16, *(encoder.batch for encoder in self.encoders.values())])
+        self.cores = ThreadPoolExecutor(threads)
+        self.batches, self.readers = ThreadPoolExecutor(2 * threads), ThreadPoolExecutor(32)
+
+    def __call__(self, chunk: list[Item], isolate: bool = False) -> None:
+        """With `isolate`, each file is first tried in a process of its own."""
+        tables = defaultdict(list)
+        batches = [chunk[start : start + self.batch] for start in range(0, len(chunk), self.batch)]
+        for rows in self.batches.map(partial(self._process, isolate=isolate), batches):
+            for name, row in rows:
+                tables[name].append(row)
+        for name in sorted(tables, key=lambda name: name != FAILURES):
+            self.recipe.store.table(name).append(tables[name])
+
+    def _process(self, batch: list[Item], isolate: bool) -> list[Row]:
+        uris = {uri for item in batch for uri in (item.image, item.blackout, MEASUREMENTS in item.wanted and item.mask)}
+        contents = {uri: self.readers.submit(_read, uri, self.canary if isolate else None) for uri in uris if uri}
+        for content in contents.values():
+            content.exception()  # Wait here, so that no core is held while the bytes arrive.
+        return self.cores.submit(self._compute, batch, contents).result()
+
+    def _compute(self, batch: list[Item], contents: Contents) -> list[Row]:
+        rows: list[Row] = []
+        inputs = defaultdict(list)
+        for item in batch:
+            try:
+                decoded = decode_image(contents[item.image].result(), self.recipe.precision == "fp32")
+                prepared = self._prepare(item, decoded, contents)
+            except BadImage as error:
+                rows.append((FAILURES, {"id": item.id, "key": item.key, "reason": str(error)}))
+                continue
+            for name, key in item.wanted.items():
+                identity = {"id": item.id, "key": key}
+                if name in prepared:
+                    numbers = self.encoders[name].numbers + (f"{SCALED}{decoded.bits} bits" if decoded.bits else "")
+                    inputs[name].append((identity | {"numbers": numbers}, prepared[name]))
+                else:
+                    values = _facts(decoded) if name == FACTS else self._measure(item, decoded, contents)
+                    rows.append((name, identity | values))
+        for name, pairs in inputs.items():
+            encoder = self.encoders[name]
+            for (identity, _), vectors in zip(pairs, encoder.embed([pixels for _, pixels in pairs]), strict=True):
+                rows.append((name, identity | vectors))
+        return rows
+
+    def _prepare(self, item: Item, decoded: Decoded, contents: Contents) -> dict[str, Any]:
+        encoders = {name: encoder for name, encoder in self.encoders.items() if name in item.wanted}
+        image = decoded.image
+        if encoders and self.segmenter:
+            image = black_out(image, self.segmenter.mask(image))
+        elif encoders and item.blackout:
+            image = black_out(image, decode_mask(contents[item.blackout].result(), decoded))
+        shared: dict[Hashable, Any] = {}
+        for encoder in encoders.values():
+            if encoder.preparation not in shared:
+                shared[encoder.preparation] = encoder.prepare(image)
+        return {name: shared[encoder.preparation] for name, encoder in encoders.items()}
+
+    def _measure(self, item: Item, decoded: Decoded, contents: Contents) -> dict[str, str]:
+        """A bad mask costs the image its measured labels, and not its place in the dataset."""
+        from conceptray.data.images.measure import measure
+
+        try:
+            mask = decode_mask(contents[item.mask].result(), decoded)
+            return {"values": json.dumps(measure(decoded.image, mask)), "problem": ""}
+        except BadImage as error:
+            return {"values": "{}", "problem": str(error)}
+
+
+def fill_store_here(images: pd.DataFrame, recipe: Recipe) -> int:
+    """Without Ray, on this machine's cores. Returns the number of images that had to be read."""
+    chunks = missing_chunks(images, recipe)
+    if total := count(chunks):
+        worker = Worker(recipe, min(os.cpu_count() or 1, 8))
+        with terminal.stage(f"Reading {total:,} images", total) as advance:
+            for chunk in chunks:
+                worker(chunk)
+                advance(len(chunk))
+    return total
+
+
+def _read(uri: str, canary: Canary | None) -> bytes:
+    try:
+        data = files.read(uri, MAX_IMAGE_BYTES)
+    except files.StorageError:
+        raise
+    except UserError:
+        raise BadImage(f"the file has more than {MAX_IMAGE_BYTES:,} bytes") from None
+    except OSError as error:  # It was there when the job began, so this is no verdict on the image.
+        raise files.StorageError(f"A worker can't read {uri} ({error.strerror}).") from None
+    if canary:
+        canary.check(data)
+    return data
+
+
+def _facts(decoded: Decoded) -> dict[str, Any]:
+    width, height = decoded.size
+    facts = {"width": width, "height": height, "jpeg_step": decoded.jpeg_step, "bits": decoded.bits}
+    return facts | {"signature": signature(decoded.image)}

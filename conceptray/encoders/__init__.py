@@ -1,1 +1,0 @@
-"""The backbones and the code that runs them."""

@@ -1,1 +1,0 @@
-"""Decoding, masks, measurements and the lesion segmenter."""

@@ -1,0 +1,1 @@
+"""The grounded method: detectors find the concepts, and a head weighs them."""

@@ -1,0 +1,1 @@
+"""The methods of Patrício, Teixeira and Neves (ISBI 2024)."""

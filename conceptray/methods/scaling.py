@@ -1,0 +1,78 @@
+"""Standardises the backbone's layers and finds their main directions. No label is used."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+DIRECTIONS = 1024
+FITTED_ROWS = 8192
+BLOCK = 2048
+NOVELTY_MARGIN = 1.2
+
+
+@dataclass(frozen=True)
+class Scaler:
+    """Scales layers so that a typical training image has length 1."""
+
+    mean: np.ndarray
+    scale: np.ndarray
+    novelty_limit: float = np.inf
+
+    @classmethod
+    def fit(cls, layers: np.ndarray) -> "Scaler":
+        sample = layers.astype(np.float32)
+        mean, spread = sample.mean(0), sample.std(0)
+        scale = (spread + 1e-3 * np.median(spread) + 1e-8) * np.float32(np.sqrt(len(spread)))
+        sample -= mean
+        sample /= scale
+        lengths = np.sqrt(np.vecdot(sample, sample))
+        return cls(mean, scale, NOVELTY_MARGIN * float(np.quantile(lengths, 0.99)))
+
+    def __call__(self, layers: np.ndarray) -> np.ndarray:
+        standard = layers.astype(np.float32)
+        standard -= self.mean
+        standard /= self.scale
+        return standard
+
+    def project(self, layers: np.ndarray, basis: np.ndarray) -> np.ndarray:
+        """The standard layers along each of the basis's columns."""
+        basis = basis.astype(np.float32, copy=False)
+        return np.concatenate([self(block) @ basis for block in _blocks(layers)])
+
+    def is_novel(self, layers: np.ndarray) -> np.ndarray:
+        """Whether each image is unlike those of training."""
+        lengths = [np.linalg.norm(self(block), axis=1) for block in _blocks(layers)]
+        return np.concatenate(lengths) > self.novelty_limit
+
+
+@dataclass(frozen=True)
+class Reduction:
+    """`values` holds every row's standard layers along the `directions`."""
+
+    scaler: Scaler
+    directions: np.ndarray
+    values: np.ndarray
+
+
+def sample_of(rows: np.ndarray) -> np.ndarray:
+    return rows if len(rows) <= FITTED_ROWS else np.sort(np.random.default_rng(0).choice(rows, FITTED_ROWS, False))
+
+
+def main_directions(standard: np.ndarray) -> np.ndarray:
+    """Orthonormal columns that span the rows, or the DIRECTIONS that hold most of their variance."""
+    sketch = standard
+    if len(standard) > DIRECTIONS:  # A randomised range finder with one power step.
+        mixing = np.random.default_rng(0).standard_normal((standard.shape[1], DIRECTIONS), np.float32)
+        sketch = _orthonormal((standard @ mixing).T).T @ standard
+    return _orthonormal(sketch)
+
+
+def _orthonormal(rows: np.ndarray) -> np.ndarray:
+    rows = rows.astype(float)
+    values, vectors = np.linalg.eigh(rows @ rows.T)
+    kept = values > 1e-10 * values[-1]
+    return (rows.T @ (vectors[:, kept] / np.sqrt(values[kept]))).astype(np.float32)
+
+
+def _blocks(layers: np.ndarray) -> list[np.ndarray]:
+    return np.array_split(layers, 1 + len(layers) // BLOCK)

@@ -1,1 +1,0 @@
-"""From trials' outcomes and the held-out labels to a run's tables."""

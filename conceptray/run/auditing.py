@@ -1,0 +1,72 @@
+"""Once the images have been read: leave out the bad ones, keep duplicates together, and audit."""
+
+import json
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+
+from conceptray.config import Config
+from conceptray.data.audit import audit, duplicate_pairs, links, unchecked_leaks
+from conceptray.data.manifest import CONCEPT, columns_of
+from conceptray.data.study import Study
+from conceptray.embedding.plan import FACTS, MEASUREMENTS, Recipe, with_failures
+from conceptray.embedding.store import Store
+from conceptray.embedding.worker import fill_store_here
+from conceptray.io.errors import UserError
+from conceptray.methods.vocabulary import MEASURED
+from conceptray.run.checks import check_failures, check_study
+from conceptray.run.opening import open_study
+from conceptray.run.resources import open_store, pinned
+
+LISTED_FAILURES = 1000
+
+
+def run_audit(config: Config) -> dict[str, Any]:
+    config = pinned(config)
+    study = read_and_audit(open_study(config), open_store(config))
+    try:
+        notes = check_study(study, config)
+    except UserError as error:
+        notes = [f"A benchmark would stop here. {error}"]
+    failures = study.failures().head(LISTED_FAILURES).to_dict("records")
+    return study.audit | {"failures": failures, "notes": list(dict.fromkeys(study.notes + notes))}
+
+
+def read_and_audit(study: Study, store: Store) -> Study:
+    """Reads the images that the store knows nothing of, without Ray."""
+    fill_store_here(study.rows, Recipe(store, facts=True))
+    return audited(with_known_failures(study, store), store)
+
+
+def with_known_failures(study: Study, store: Store) -> Study:
+    return replace(study, rows=with_failures(study.rows, store))
+
+
+def audited(study: Study, store: Store) -> Study:
+    usable = study.rows[study.rows.failure == ""]
+    if usable.empty:
+        check_failures(study.rows, 0)
+    facts = store.table(FACTS).load(usable.image_key, ["width", "height", "jpeg_step", "signature"])
+    linked = links(study.rows, duplicate_pairs(usable, facts.pop("signature")))
+    study = replace(study, rows=study.rows.join(pd.DataFrame(facts, usable.index))).split(linked)
+    notes = study.notes + unchecked_leaks(study.rows, study.folds)
+    if withheld := len(study.withheld_from_lenders(study.folds[0])):
+        reason = "share a picture, a lesion id or a patient id with held-out images"
+        notes.append(f"{withheld:,} images of --concepts-from {reason}, and are not used.")
+    findings = audit(study.rows, study.folds, linked)
+    return replace(study, notes=notes, audit=findings, concept_labels=columns_of(study.rows, CONCEPT))
+
+
+def with_measurements(study: Study, store: Store) -> Study:
+    masked = study.rows[(study.rows.failure == "") & (study.rows["mask"] != "")]
+    found = masked[masked.measurement_key != ""]
+    stored = store.table(MEASUREMENTS).load(found.measurement_key, ["values", "problem"]) if len(found) else {}
+    values = pd.DataFrame([json.loads(text) for text in stored.get("values", [])], found.index)
+    problems = pd.Series(stored.get("problem", []), found.index, str).reindex(masked.index)
+    problems = problems.fillna("the mask is missing")
+    notes = list(study.notes)
+    if len(bad := problems[problems != ""]):
+        example = f"{masked.id[bad.index[0]]}: {bad.iloc[0]}"
+        notes.append(f"{len(bad):,} masks gave no measured concept labels, such as that of {example}.")
+    return replace(study, notes=notes, concept_labels=study.concept_labels.join(values.add_suffix(MEASURED)))

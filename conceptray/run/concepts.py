@@ -1,0 +1,50 @@
+"""Which concepts a study has, and their labels on one scale."""
+
+import numpy as np
+import pandas as pd
+
+from conceptray.data.splits import Fold
+from conceptray.data.study import Study
+from conceptray.io.errors import UserError
+from conceptray.io.limits import MAX_CONCEPTS
+from conceptray.io.naming import plain
+from conceptray.methods.grounded.detectors import learnable
+from conceptray.methods.vocabulary import MEASURED, Vocabulary
+
+
+def concept_sources(study: Study, vocabulary: Vocabulary, vocabulary_was_given: bool) -> dict[str, str]:
+    """The grounded method's concepts, and what teaches each: labelled, measured or text."""
+    labels, groups = study.concept_labels, study.rows.group.to_numpy()
+    in_each_fold = [learnable(training_labels(study, fold).to_numpy(float), groups) for fold in study.folds]
+    taught = np.all(in_each_fold, 0)
+    sources: dict[str, str] = {}
+    for name, has_enough in zip(labels, taught, strict=True):
+        if name.endswith(MEASURED):
+            sources |= {name: "measured"} if has_enough else {}
+        elif has_enough:
+            sources[name] = "labelled"
+        elif labels[name][study.rows.role != "external"].notna().any():
+            sources[name] = "text"
+    if vocabulary_was_given or not taught.any():
+        known = {plain(name) for name in sources}
+        sources |= {concept.name: "text" for concept in vocabulary.concepts if plain(concept.name) not in known}
+    if len(sources) > MAX_CONCEPTS:
+        raise UserError(f"There are {len(sources)} concepts; a readable bottleneck has at most {MAX_CONCEPTS}.")
+    return sources
+
+
+def scaled_labels(study: Study, fold: Fold) -> pd.DataFrame:
+    """From 0 to 1. A measurement becomes its percentile among the rows that train the detectors."""
+    labels, (train, _) = study.concept_labels.astype(float), study.concept_rows(fold)
+    for name in labels:
+        if name.endswith(MEASURED):
+            known = np.sort(labels[name].iloc[train].dropna())
+            percentiles = np.searchsorted(known, labels[name]) / len(known) if len(known) else np.nan
+            labels[name] = np.where(labels[name].isna(), np.nan, percentiles)
+    return labels
+
+
+def training_labels(study: Study, fold: Fold) -> pd.DataFrame:
+    """NaN in every row that is held out."""
+    labels, (train, _) = scaled_labels(study, fold), study.concept_rows(fold)
+    return labels.iloc[train].reindex(labels.index)

@@ -1,1 +1,0 @@
-"""Embeddings, trials and runs, in a folder or on S3."""
