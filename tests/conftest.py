@@ -51,7 +51,7 @@ def shared():
 @pytest.fixture(scope="session")
 def lesions(tmp_path_factory):
     """The table of 120 drawn lesions."""
-    from conceptray.datasets.demo import write_demo
+    from conceptray.data.readers.demo import write_demo
 
     table = tmp_path_factory.mktemp("lesions") / "lesions.csv"
     write_demo(str(table), 120)

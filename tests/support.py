@@ -14,7 +14,7 @@ import pandas as pd
 import psutil
 from PIL import Image
 
-from conceptray.store import files
+from conceptray.io import files
 
 ROOT = Path(__file__).parents[1]
 COMMAND = [sys.executable, "-m", "conceptray"]

@@ -86,8 +86,8 @@ def test_ready_made_configs_parse(path):
     ("module", "absent"),
     [
         ("cli", ["numpy", "torch", "ray"]),
-        ("pipeline", ["torch", "ray"]),
-        ("explain", ["ray", "open_clip", "jsonargparse"]),
+        ("run.benchmark", ["torch", "ray"]),
+        ("run.saved_model", ["ray", "open_clip", "jsonargparse"]),
     ],
 )
 def test_heavy_libraries_are_imported_late(module, absent):

@@ -10,13 +10,13 @@ import yaml
 from servers import RayCluster, free_port
 from support import ROOT, Job, conceptray, descendants, upload, wait_until
 
-from conceptray.datasets.demo import write_demo
+from conceptray.data.readers.demo import write_demo
 from conceptray.distributed.cluster import Cluster
 from conceptray.distributed.embed import Pool, plan_pool
 from conceptray.distributed.machines import NodeKind, node_kinds, with_gpus
-from conceptray.errors import UserError
-from conceptray.store import files
-from conceptray.store.tables import Store
+from conceptray.embedding.store import Store
+from conceptray.io import files
+from conceptray.io.errors import UserError
 
 SMALL = ("--train-sizes", "all", "--seeds", 0, "--epochs", 5)
 

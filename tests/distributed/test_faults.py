@@ -12,8 +12,8 @@ import pytest
 from servers import RayCluster
 from support import Job, conceptray, descendants, end, upload, wait_until
 
-from conceptray.datasets.demo import write_demo
-from conceptray.store import files
+from conceptray.data.readers.demo import write_demo
+from conceptray.io import files
 
 drill = pytest.mark.drill
 STAGES = ["embeddings", "trials", "train"]  # The folders that Ray Data, Tune and Train write.

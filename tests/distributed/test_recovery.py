@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from conceptray.distributed.recovery import until_stored
-from conceptray.errors import UserError
+from conceptray.io.errors import UserError
 
 
 @given(st.lists(st.booleans(), max_size=8))

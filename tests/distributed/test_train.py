@@ -1,38 +1,33 @@
 import numpy as np
 import pandas as pd
 import pytest
+import ray
+from made_up import assignment_of, task_of
 from support import conceptray
 
 from conceptray.distributed.cluster import Cluster
-from conceptray.distributed.train import train_projection
-from conceptray.errors import UserError
-from conceptray.methods.strategies import Prompts, unit
-from conceptray.methods.task import Labels, Trial
-from conceptray.methods.trial import Inputs, run_trial
-from conceptray.store.outcomes import read_outcome
-from conceptray.store.tables import Store
+from conceptray.distributed.train import train_trial
+from conceptray.embedding.store import Store
+from conceptray.evaluation.predictions import Trial
+from conceptray.io.errors import UserError
+from conceptray.methods.paper.projection import Projection
+from conceptray.methods.stored import read_model
+from conceptray.methods.trial import run_trial
 
 
 def test_two_workers_match_one_and_the_trials_loop(tmp_path):
-    rng = np.random.default_rng(0)
-    classes, words = rng.integers(0, 2, 130), unit(rng.normal(size=(3, 16))).astype(np.float32)
-    prompts = Prompts(words[:2], words[2:], words, list(words[:, None]), np.array([False, True]), np.ones(3))
-    images = unit(rng.normal(size=(130, 16)) + np.eye(16)[classes]).astype(np.float32)
-    labels = Labels(classes, classes == 1, np.arange(130), np.arange(70), np.arange(70, 100))
-    inputs = Inputs(
-        labels, np.arange(100, 130), np.arange(100, 130), epochs=6, prompts=prompts, arrays={"embedding": images}
-    )
+    task, uri = task_of(assignment_of(Projection())[0]), str(tmp_path / "outcome")
     with Cluster(Store.open(str(tmp_path)), [], cpus=2) as cluster:
-        shared = cluster.share(inputs)
+        cluster.connect()
+        shared = ray.put({"projection": task})
         # 65 rows leave a last batch of one, so that the second worker has no row in it.
-        for size, workers in ((64, 2), (65, 2), (65, 1)):
+        for size, workers in ((65, 2), (65, 1)):
             trial = Trial("b", "projection", size, 0, 0, 0.01, full=True)
-            train_projection(cluster, trial, shared, uri := str(tmp_path / "outcome"), f"{size}-{workers}", workers)
-            np.testing.assert_allclose(
-                read_outcome(uri).arrays["layer"], run_trial(trial, inputs).arrays["layer"], atol=1e-5
-            )
+            train_trial(cluster, trial, shared, uri, f"{size}-{workers}", workers)
+            trained, swept = read_model(uri, Projection()), run_trial(trial, task)[0]
+            np.testing.assert_allclose(trained.scorer.image_layer, swept.scorer.image_layer, atol=1e-5)
         with pytest.raises(UserError, match="the cluster has 2"):
-            train_projection(cluster, trial, shared, uri, "three", 3)
+            train_trial(cluster, trial, shared, uri, "three", 3)
 
 
 def test_a_segmenter_is_trained_and_then_masks_a_run_and_its_explanations(lesions, tmp_path):

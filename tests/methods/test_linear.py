@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.linear_model import LogisticRegression
 
+from conceptray.methods.inputs import Labels
 from conceptray.methods.linear import fit_balanced
 from conceptray.methods.logistic import platt
-from conceptray.methods.task import Labels
 
 
 def labels_of(positive, train, groups=None):
@@ -20,9 +20,8 @@ def test_the_probe_is_class_balanced_logistic_regression(features):
     x = rng.normal(size=(150, features))
     positive = x[:, 0] + rng.normal(size=150) > 1
     reference = LogisticRegression(C=0.5, class_weight="balanced", tol=1e-9).fit(x[:100], positive[:100])
-    np.testing.assert_allclose(
-        fit_balanced(x, labels_of(positive, 100), [2])(x), reference.decision_function(x), atol=0.01
-    )
+    model = fit_balanced(x, labels_of(positive, 100), [2])
+    np.testing.assert_allclose(x @ model.weights + model.intercept, reference.decision_function(x), atol=0.01)
 
 
 def test_tied_penalties_are_told_apart_whatever_their_order():
@@ -56,7 +55,7 @@ def test_calibration_recovers_a_slope_and_never_reverses_ranks():
     assert platt(-scores, truth)[0] > 0
 
 
-def test_twins_are_trained_on():
+def test_corrected_rows_are_trained_on():
     x = np.random.default_rng(0).normal(size=(60, 2))
     labels = labels_of(x[:, 0] > 0, 40)
-    assert fit_balanced(x, labels, [1], twins=x[:, ::-1]).weights[1] > 0.5 > fit_balanced(x, labels, [1]).weights[1]
+    assert fit_balanced(x, labels, [1], corrected=x[:, ::-1]).weights[1] > 0.5 > fit_balanced(x, labels, [1]).weights[1]

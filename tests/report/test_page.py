@@ -10,10 +10,10 @@ import pytest
 from playwright.sync_api import sync_playwright
 from support import Job
 
+from conceptray.io.run_folder import RunFolder
 from conceptray.report.latex import to_latex
 from conceptray.report.page import write_report
 from conceptray.report.published import reproduction
-from conceptray.store.run import Run
 
 MARKUP = "<img src=x onerror=alert(1)>"
 FORMULA = r"=1+1 $\bad{$ 50%&"
@@ -72,7 +72,7 @@ def test_the_page_is_self_contained_and_leads_with_the_answer(browser, demo_run)
 
 
 def test_seven_backbones_stay_readable_on_screen_and_on_paper(browser, demo_run, tmp_path):
-    run = Run(str(shutil.copytree(demo_run.output, tmp_path / "run")))
+    run = RunFolder(str(shutil.copytree(demo_run.output, tmp_path / "run")))
     for name in ("summary", "concepts", "interventions"):
         table = run.read_table(f"{name}.csv")
         run.write_table(f"{name}.csv", pd.concat([table, *(table.assign(backbone=f"model-{n}") for n in range(6))]))
@@ -95,7 +95,7 @@ def test_thresholds_picked_on_the_test_set_are_labelled_in_exported_tables(demo_
 
 
 def test_an_older_run_is_described_by_the_methods_that_made_it(demo_run, tmp_path):
-    run = Run(str(shutil.copytree(demo_run.output, tmp_path / "run")))
+    run = RunFolder(str(shutil.copytree(demo_run.output, tmp_path / "run")))
     added = ["positive_groups", "negative_groups", "withheld", "values_pooled", "validation_loss"]
     added += ["present_groups", "absent_groups", "auc_to_pass", "standing", "validated_overall"]
     for name in ("results", "summary", "comparisons", "subgroups", "concepts"):

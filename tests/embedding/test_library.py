@@ -1,0 +1,163 @@
+"""The real loading code, on small models of each architecture."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import open_clip
+import pytest
+import safetensors.torch
+import timm
+import torch
+import transformers
+from tokenizers import Tokenizer, models, pre_tokenizers
+
+from conceptray.data.images.drawing import Traits, draw_lesion
+from conceptray.embedding.backbones import BACKBONES, OPENAI_WEIGHTS, Backbone, identify, model_folder, resolve_backbone
+from conceptray.embedding.encoder import ImageEncoder
+from conceptray.embedding.store import Store
+from conceptray.embedding.text import prompt_vectors
+from conceptray.io.errors import UserError
+
+IMAGE = draw_lesion(Traits(), 0)[0]
+TEXT = {"context_length": 16, "vocab_size": 49408, "width": 16, "heads": 2, "layers": 1}
+SMALL = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 4, "num_attention_heads": 2}
+
+
+def embed(backbone, precision="fp32"):
+    encoder = ImageEncoder(backbone, precision)
+    return encoder.embed([encoder.prepare(IMAGE)])[0]
+
+
+def unit(vector):
+    return torch.nn.functional.normalize(vector.detach())[0].numpy()
+
+
+def save_open_clip(folder, vision, preprocess=None):
+    config = {"embed_dim": 8, "vision_cfg": vision, "text_cfg": TEXT, "quick_gelu": True}
+    torch.manual_seed(0)
+    model = open_clip.CLIP(**config).eval()
+    (folder / "open_clip_config.json").write_text(json.dumps({"model_cfg": config, "preprocess_cfg": preprocess or {}}))
+    safetensors.torch.save_file(model.state_dict(), folder / OPENAI_WEIGHTS)
+    return model
+
+
+def save_transformers(folder, family):
+    vision, text = (
+        SMALL | {"image_size": 32, "patch_size": 8},
+        SMALL | {"vocab_size": 4, "eos_token_id": 0, "bos_token_id": 1, "pad_token_id": 0},
+    )
+    config = getattr(transformers, f"{family}Config")(text_config=text, vision_config=vision, projection_dim=8)
+    (model := transformers.AutoModel.from_config(config).eval()).save_pretrained(folder)
+    sizes = (
+        {"size": {"shortest_edge": 32}, "crop_size": 32} if family == "CLIP" else {"size": {"height": 32, "width": 32}}
+    )
+    (processor := getattr(transformers, f"{family}ImageProcessor")(**sizes)).save_pretrained(folder)
+    words = Tokenizer(models.WordLevel({"<end>": 0, "<unk>": 1, "blue": 2, "black": 3}, "<unk>"))
+    words.pre_tokenizer = pre_tokenizers.Whitespace()
+    transformers.PreTrainedTokenizerFast(tokenizer_object=words, pad_token="<end>").save_pretrained(folder)
+    return model, processor
+
+
+@pytest.mark.parametrize("family", ["CLIP", "Siglip"])
+def test_a_transformers_folder_uses_its_own_transform_and_tokenizer(tmp_path, family):
+    model, processor = save_transformers(tmp_path, family)
+    backbone = resolve_backbone(str(tmp_path))
+    row = embed(backbone)
+    expected = unit(model.get_image_features(**processor(IMAGE, return_tensors="pt")).pooler_output)
+    np.testing.assert_allclose(row["embedding"], expected, atol=1e-5)
+    assert embed(backbone, "auto")["embedding"] @ expected > 0.999
+    assert row["middle"].shape == (3 * 2 * 16,) and row["penultimate"].shape == (16,)
+    tokens = torch.tensor([[2] + [0] * (model.config.text_config.max_position_embeddings - 1)])
+    text = model.get_text_features(input_ids=tokens, attention_mask=(tokens > 0).long()).pooler_output
+    np.testing.assert_allclose(
+        prompt_vectors(Store.open(str(tmp_path / "s")), backbone, [["blue"]])[0][0], unit(text), atol=1e-5
+    )
+
+
+def test_monet_uses_imagenets_mean_and_deviation(tmp_path):
+    model, processor = save_transformers(tmp_path, "CLIP")
+    pixels = processor(IMAGE, image_mean=[0.485, 0.456, 0.406], image_std=[0.229, 0.224, 0.225], return_tensors="pt")
+    found = embed(identify(replace(BACKBONES["MONET"], source=str(tmp_path))))["embedding"]
+    np.testing.assert_allclose(found, unit(model.get_image_features(**pixels).pooler_output), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "vision",
+    [
+        {"image_size": 32, "layers": 4, "width": 64, "patch_size": 8},
+        {"image_size": 64, "layers": [1, 1, 2, 1], "width": 8},
+        {"image_size": 160, "timm_model_name": "test_vit", "timm_pool": "", "timm_proj": "linear"},
+    ],
+    ids=["vit", "resnet", "timm"],
+)
+def test_an_open_clip_folder_uses_its_own_transform(tmp_path, vision):
+    model = save_open_clip(tmp_path, vision, {"mean": [0.5] * 3, "std": [0.5] * 3, "resize_mode": "squash"})
+    pixels = torch.tensor(np.array(IMAGE.resize((vision["image_size"],) * 2, 3))).permute(2, 0, 1)[None] / 127.5 - 1
+    np.testing.assert_allclose(
+        embed(resolve_backbone(str(tmp_path)))["embedding"], unit(model.encode_image(pixels)), atol=1e-5
+    )
+
+
+def test_our_resnet_runs_other_depths_and_the_larger_input(tmp_path):
+    """RN101 and RN50x16 differ from RN50 in only these ways."""
+    model = save_open_clip(tmp_path, {"image_size": 384, "layers": [2, 3, 5, 2], "width": 12})
+    for name, weight in model.visual.named_parameters():
+        if name.endswith("bn3.weight"):
+            torch.nn.init.constant_(weight, 0.5)  # They start at zero, which would hide the blocks.
+    safetensors.torch.save_file(model.state_dict(), tmp_path / OPENAI_WEIGHTS)
+    expected = unit(model.encode_image(open_clip.image_transform(384, False)(IMAGE)[None]))
+    np.testing.assert_allclose(embed(identify(Backbone("small", str(tmp_path), 384)))["embedding"], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("library", ["open_clip", "transformers"])
+def test_missing_weights_are_an_error(tmp_path, library):
+    if library == "open_clip":
+        save_open_clip(tmp_path, {"image_size": 32, "layers": 1, "width": 64, "patch_size": 8})
+    else:
+        save_transformers(tmp_path, "CLIP")
+    (path,) = tmp_path.glob("*.safetensors")
+    before = resolve_backbone(str(tmp_path))
+    safetensors.torch.save_file(
+        {k: v for k, v in safetensors.torch.load(path.read_bytes()).items() if "mlp" not in k}, path
+    )
+    assert resolve_backbone(str(tmp_path)).content != before.content
+    with pytest.raises(UserError, match="mlp"):
+        embed(resolve_backbone(str(tmp_path)))
+    path.unlink()
+    with pytest.raises(UserError, match="holds no weights"):
+        resolve_backbone(str(tmp_path))
+
+
+@pytest.mark.parametrize("setting", [{}, {"quick_gelu": False}])
+def test_openais_weights_under_the_wrong_activation_are_an_error(tmp_path, setting):
+    (tmp_path / OPENAI_WEIGHTS).symlink_to(model_folder(resolve_backbone("ViT-B-32")) / OPENAI_WEIGHTS)
+    config = {key: value for key, value in open_clip.get_model_config("ViT-B-32").items() if key != "quick_gelu"}
+    (tmp_path / "open_clip_config.json").write_text(json.dumps({"model_cfg": config | setting}))
+    with pytest.raises(UserError, match="QuickGELU"):
+        embed(resolve_backbone(str(tmp_path)))
+
+
+def test_dinov2_gives_its_class_token_and_reads_no_text():
+    backbone = resolve_backbone("facebook/dinov2-small")
+    model = transformers.AutoModel.from_pretrained(model_folder(backbone))
+    processor = transformers.AutoImageProcessor.from_pretrained(model_folder(backbone))
+    row = embed(backbone)
+    expected = unit(model(**processor(IMAGE, return_tensors="pt")).pooler_output)
+    np.testing.assert_allclose(row["embedding"], expected, atol=1e-5)
+    assert row["middle"].shape == (4 * 2 * 384,) and not backbone.reads_text
+
+
+@pytest.mark.parametrize("family", ["ConvNext", "ViT", "timm"])
+def test_other_models_of_images_alone(tmp_path, family):
+    if family == "timm":
+        timm.models._hub.save_for_hf(timm.create_model("test_convnext"), tmp_path, safe_serialization=True)
+    else:
+        sizes = SMALL | {"patch_size": 32} if family == "ViT" else {"hidden_sizes": [8] * 4, "depths": [1] * 4}
+        config = getattr(transformers, f"{family}Config")(**sizes)
+        transformers.AutoModelForImageClassification.from_config(config).save_pretrained(tmp_path)
+        getattr(transformers, f"{family}ImageProcessor")().save_pretrained(tmp_path)
+    backbone = resolve_backbone(str(tmp_path))
+    first, again = embed(backbone), embed(backbone)
+    np.testing.assert_array_equal(first["embedding"], again["embedding"])  # No layer is left at a random start.
+    assert len(first["middle"]) > len(first["embedding"]) and not backbone.reads_text
