@@ -11,35 +11,15 @@ from conceptray.data.images.pixels import blur, convex_hull, grown, scaled, shru
 NO_LESION = "no lesion stands out from the skin"
 FILLS_FRAME = "the lesion fills the frame"
 
-SHORT_SIDE = 72
+SHORT_SIDE = 72  # Every other length here is in pixels at this scale.
 MOST_PIXELS = 16_000
-BLACK = 60.0
-RIM = 3
-BAND = 5
-SKIN_Q = 0.65
-TOL = 6.0
-STIFF = 0.01
-WL = 1.0
-WLIGHT = 0.3
-WA = 1.4
-WB = 1.2
-WBN = 1.2
-SIGMA = 1.0
-POWER = 0.7
-LEVEL = 0.85
-OPEN = 2
-CLOSE = 4
-GROW = 1
-CENTRAL = 1.0
-EDGE = 2.0
-SMOOTH = 2.0
-CUT = 0.4
-LEVEL2 = 0.35
-PEAKQ = 0.7
-ADD = 1.0
-GAP = 5
-NEAR = 12
-LEAST_CONTRAST = 2.5
+LEAST_FIELD = 200
+BLACK = 60
+RIM = 3  # A ring's shadow, which is left out with it.
+MARGIN = 5
+NEAREST_SKIN, FARTHEST_SKIN = 5, 17
+WIDEST_BAY = 8
+LEAST_CONTRAST = 2.5  # In L*a*b* units, where about 2 is just noticeable.
 
 
 @dataclass(frozen=True)
@@ -57,27 +37,26 @@ class Outline:
 
 def find_outline(image: Image.Image) -> Outline:
     """A failed outline says why, and takes in the whole field."""
-    rgb = _thumbnail(image)
-    field = _field_of_view(rgb)
-    if field.sum() < 200:
-        whole = np.ones_like(field)
-        return Outline(whole, whole, NO_LESION)
+    field = field_of_view(rgb := thumbnail(image))
+    if field.sum() < LEAST_FIELD:
+        return Outline(field, field, NO_LESION)
     lab = to_lab(_without_hair(rgb))
-    margin = field & ~shrunk(np.pad(field, 1), BAND)[1:-1, 1:-1]
 
-    # A first guess takes the field's margin for skin.
-    contrast = _contrast(lab, field, margin)
-    inside = _main_region(contrast > LEVEL * _otsu(contrast[field] ** POWER) ** (1 / POWER), contrast, field)
-    if not inside.any():
+    # A first guess takes the field's margin for skin, unless that only finds the bright middle of a vignette.
+    margin = _margin(field, MARGIN)
+    guess = _guess(lab, field, margin)
+    if guess.any() and np.median(lab[0][guess]) > np.median(lab[0][margin]) + 3:
+        guess = _guess(lab, field, field)
+    if not guess.any():
         return Outline(field, field, NO_LESION)
 
     # The second looks only at the skin around the first, so that the rest of the frame hardly matters.
-    near = grown(inside, GAP + NEAR) & field
-    skin = near & (margin | ~grown(inside, GAP))
+    near = grown(guess, FARTHEST_SKIN) & field
+    skin = near & (margin | ~grown(guess, NEAREST_SKIN))
     contrast = _contrast(lab, field, skin if skin.sum() > 50 else margin)
-    typical = np.quantile(contrast[inside], PEAKQ)
-    inside = _main_region(near & (contrast > LEVEL2 * typical + ADD), contrast, field)
-    inside = _rounded(inside) & grown(field, RIM - 1)
+    typical = np.quantile(contrast[guess], 0.7)
+    region = _main_region(near & (contrast > 0.35 * typical + 1), contrast, field)
+    inside = _rounded(region) & grown(field, RIM - 1)
     if typical < LEAST_CONTRAST or inside.sum() < 12:
         return Outline(field, field, NO_LESION)
     if inside[field].mean() > 0.97:
@@ -85,20 +64,19 @@ def find_outline(image: Image.Image) -> Outline:
     return Outline(inside, field)
 
 
-def outline_of(mask: Image.Image, image: Image.Image) -> Outline:
+def outline_of(image: Image.Image, mask: Image.Image) -> Outline:
     """The outline that a given mask draws."""
-    field = _field_of_view(_thumbnail(image))
-    field = field if field.any() else ~field
-    inside = np.asarray(mask.convert("L").resize(field.shape[::-1], Image.Resampling.BILINEAR)) > 127
+    field = field_of_view(thumbnail(image))
+    inside = np.asarray(scaled(mask.convert("L"), field.shape[::-1])) > 127
     return Outline(inside, field) if inside.any() else Outline(field, field, NO_LESION)
 
 
-def _thumbnail(image: Image.Image) -> np.ndarray:
+def thumbnail(image: Image.Image) -> np.ndarray:
     scale = min(SHORT_SIDE / min(image.size), (MOST_PIXELS / (image.width * image.height)) ** 0.5)
     return np.asarray(scaled(image if image.mode == "RGB" else image.convert("RGB"), np.multiply(image.size, scale)))
 
 
-def _field_of_view(rgb: np.ndarray) -> np.ndarray:
+def field_of_view(rgb: np.ndarray) -> np.ndarray:
     """All but a black surround, or a flat white or grey one."""
     red, green, blue = rgb.transpose(2, 0, 1).astype(np.int16)
     brightest = np.maximum(np.maximum(red, green), blue)
@@ -113,7 +91,8 @@ def _field_of_view(rgb: np.ndarray) -> np.ndarray:
     if not surround.any():
         return ~surround
     # A lens's field is convex, so a black lesion that reaches its edge is won back.
-    return convex_hull(~grown(surround, RIM))
+    field = convex_hull(~grown(surround, RIM))
+    return field if field.sum() >= LEAST_FIELD else np.ones_like(field)
 
 
 def _along_edge(marked: np.ndarray) -> np.ndarray:
@@ -138,13 +117,23 @@ def _without_hair(rgb: np.ndarray) -> np.ndarray:
     return rgb
 
 
+def _margin(field: np.ndarray, width: int) -> np.ndarray:
+    return field & ~shrunk(np.pad(field, 1), width)[1:-1, 1:-1]
+
+
+def _guess(lab: np.ndarray, field: np.ndarray, skin: np.ndarray) -> np.ndarray:
+    contrast = _contrast(lab, field, skin)
+    # Compressed, a lesion's darkest part does not pull the threshold above its paler parts.
+    compressed = contrast**0.7
+    return _main_region(compressed > 0.89 * _otsu(compressed[field]), contrast, field)
+
+
 def _contrast(lab: np.ndarray, field: np.ndarray, skin: np.ndarray) -> np.ndarray:
     """How far each pixel's colour is from the skin's. Glare is lighter than skin, so lightness counts for little."""
     lighter, redder, yellower = lab - _skin_surface(lab, skin)
-    lighter *= np.where(lighter > 0, np.float32(WLIGHT), np.float32(WL))
-    yellower *= np.where(yellower > 0, np.float32(WB), np.float32(WBN))
-    distance = np.sqrt(lighter**2 + (WA * redder) ** 2 + yellower**2)
-    return blur(distance * field, SIGMA) * field
+    darker = np.maximum(-lighter, 0.3 * lighter)
+    distance = np.sqrt(darker**2 + (1.4 * redder) ** 2 + (1.2 * yellower) ** 2)
+    return blur(distance * field, 0.75) * field
 
 
 def _skin_surface(lab: np.ndarray, skin: np.ndarray) -> np.ndarray:
@@ -153,11 +142,12 @@ def _skin_surface(lab: np.ndarray, skin: np.ndarray) -> np.ndarray:
     terms = np.stack([np.ones_like(x), x, y, x**2 + y**2])
     terms[1:] -= terms[1:, skin].mean(1)[:, None, None]
     known, colours = terms[:, skin], lab[:, skin].astype(float)
-    misfit = np.abs(colours[0] - np.quantile(colours[0], SKIN_Q))
+    misfit = np.abs(colours[0] - np.quantile(colours[0], 0.65))
+    stiffness = np.diag([0, 0.01, 0.01, 0.01])
     for _ in range(3):
-        weights = (1 + (misfit / TOL) ** 2) ** -2
+        weights = (1 + (misfit / 8) ** 2) ** -2
         weighted = known * weights / weights.sum()
-        surface = np.linalg.solve(weighted @ known.T + np.diag([0, STIFF, STIFF, STIFF]), weighted @ colours.T).T
+        surface = np.linalg.solve(weighted @ known.T + stiffness, weighted @ colours.T).T
         misfit = np.linalg.norm(colours - surface @ known, axis=0)
     return (surface @ terms.reshape(4, -1)).reshape(lab.shape).astype(np.float32)
 
@@ -177,20 +167,20 @@ def _otsu(values: np.ndarray) -> float:
 
 def _main_region(marked: np.ndarray, contrast: np.ndarray, field: np.ndarray) -> np.ndarray:
     """The region with most contrast, where shadows that hug the field's edge count for less."""
-    regions, count = ndimage.label(grown(shrunk(marked, OPEN), OPEN) & marked)
+    regions, count = ndimage.label(grown(shrunk(marked, 2), 2) & marked)
     if not count:
         return regions > 0
     y, x = _offsets(field.shape)
-    rim = field & ~shrunk(np.pad(field, 1), 1)[1:-1, 1:-1]
-    mass = np.bincount(regions.ravel(), (contrast * np.exp(-CENTRAL * (x**2 + y**2))).ravel())[1:]
+    mass = np.bincount(regions.ravel(), (contrast * np.exp(-(x**2) - y**2)).ravel())[1:]
     areas = np.bincount(regions.ravel())[1:]
-    contact = np.bincount(regions[rim], minlength=count + 1)[1:] / np.sqrt(areas)
-    return regions == 1 + np.argmax(mass / (1 + (EDGE * contact) ** 2))
+    contact = np.bincount(regions[_margin(field, 1)], minlength=count + 1)[1:] / np.sqrt(areas)
+    return regions == 1 + np.argmax(mass / (1 + (2 * contact) ** 2))
 
 
 def _rounded(region: np.ndarray) -> np.ndarray:
     """Closes bays and holes, and leaves a little margin, as someone would who drew around the lesion."""
-    closed = shrunk(grown(np.pad(region, CLOSE + 1), CLOSE), CLOSE)
+    steps = WIDEST_BAY // 2
+    closed = shrunk(grown(np.pad(region, WIDEST_BAY), steps), steps)
     outside, _ = ndimage.label(~closed)
-    filled = (outside != outside[0, 0])[CLOSE + 1 : -CLOSE - 1, CLOSE + 1 : -CLOSE - 1]
-    return blur(grown(filled, GROW), SMOOTH) > CUT
+    filled = (outside != outside[0, 0])[WIDEST_BAY:-WIDEST_BAY, WIDEST_BAY:-WIDEST_BAY]
+    return blur(grown(filled, 1), 1.5) > 0.4
