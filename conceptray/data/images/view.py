@@ -8,11 +8,11 @@ from PIL import Image
 from conceptray.data.images.outline import Outline
 from conceptray.data.images.pixels import blur, field_width, grown, scaled
 
-ZOOM = 0.5  # At 0 every lesion keeps its size, and at 1 every lesion fills the view.
+ZOOM = 0.25  # At 1 every lesion would fill the view, and its size could not be seen. At 0 none is enlarged.
 MARGIN = 1.1
-DISC = True
 OVERSAMPLING = 1.5
 OPACITY_SIDE = 56
+_DISC = (OPACITY_SIDE / 2 + 1.5 - np.hypot(*(np.indices((OPACITY_SIDE,) * 2) - (OPACITY_SIDE - 1) / 2))).clip(0, 1)
 
 
 @dataclass(frozen=True)
@@ -38,16 +38,14 @@ def lesion_view(image: Image.Image, outline: Outline, side: int) -> View:
     # Skin colour hides the frame's edge and a black ring, which would give away how the picture was turned.
     shown = Image.fromarray(255 * (outline.field | outline.inside).astype(np.uint8))
     opacity = np.asarray(_warped(shown, placement, (OPACITY_SIDE, OPACITY_SIDE))) / 255
-    if DISC:
-        opacity = opacity * _DISC
-    opacity = (2 * blur(opacity, 0.8) - 1).clip(0, 1)
-    feathered = Image.fromarray((255 * opacity).round().astype(np.uint8)).resize((side, side), Image.Resampling.BILINEAR)
+    opacity = (2 * blur(opacity * _DISC, 0.8) - 1).clip(0, 1)
+    feathered = Image.fromarray((255 * opacity).round().astype(np.uint8)).resize(
+        (side, side), Image.Resampling.BILINEAR
+    )
     red, green, blue = skin.round().astype(int).tolist()
     view = Image.new("RGB", (side, side), (red, green, blue))
     view.paste(_resampled(image, placement, side, (red, green, blue)), mask=feathered)
     return View(view, placement)
-
-_DISC = (OPACITY_SIDE / 2 + 1.5 - np.hypot(*(np.indices((OPACITY_SIDE,) * 2) - (OPACITY_SIDE - 1) / 2))).clip(0, 1)
 
 
 def _skin_colour(colours: np.ndarray, outline: Outline) -> np.ndarray:
@@ -62,8 +60,7 @@ def _placement(outline: Outline, pigment: np.ndarray, size: np.ndarray) -> np.nd
     points = (np.argwhere(outline.inside)[:, ::-1] + 0.5) * cell
     centre = points.mean(0)
     axes = _pose(points, pigment[outline.inside] + 1e-3)
-    along = (points - centre) @ axes
-    reach = MARGIN * ((np.linalg.norm(along, axis=1) if DISC else np.abs(along)).max() + cell.max())
+    reach = MARGIN * (np.linalg.norm(points - centre, axis=1).max() + cell.max())
     unzoomed = field_width(outline.field) * cell.mean() / 2
     half = max(reach, reach**ZOOM * unzoomed ** (1 - ZOOM))
     return np.column_stack([2 * half * axes, centre - half * axes.sum(1)]) / size[:, None]
