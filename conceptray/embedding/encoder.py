@@ -29,7 +29,9 @@ GPU_BATCH = 64
 class ImageEncoder:
     """Safe to call from several threads. Encoders with the same `preparation` can share prepared pixels."""
 
+    side: int  # The model's input size.
     prepare: Callable[[Image.Image], Tensor]
+    prepare_square: Callable[[Image.Image], Tensor]  # For a square picture, of which nothing is cropped.
     preparation: Hashable
 
     @torch.no_grad()
@@ -37,6 +39,7 @@ class ImageEncoder:
         self.arithmetic = choose_arithmetic(precision, device)
         if backbone.openai_side:
             self.prepare = partial(centre_square, side=backbone.openai_side, exact=precision == "fp32")
+            self.side, self.prepare_square = backbone.openai_side, self.prepare
             self.preparation = backbone.openai_side
             self.tower = self._openai_tower(backbone)
         else:
@@ -96,7 +99,7 @@ class ImageEncoder:
         """Half precision is used only where this model is seen to tolerate it."""
         model, device, dtype = load_library_model(backbone), self.arithmetic.device, self.arithmetic.dtype
         model.model.to(device)
-        self.prepare = model.prepare
+        self.side, self.prepare, self.prepare_square = model.side, model.prepare, model.prepare_square
 
         def halved(pixels: Tensor) -> TowerOutput:
             with torch.autocast(device, dtype):

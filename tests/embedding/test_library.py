@@ -161,3 +161,12 @@ def test_other_models_of_images_alone(tmp_path, family):
     first, again = embed(backbone), embed(backbone)
     np.testing.assert_array_equal(first["embedding"], again["embedding"])  # No layer is left at a random start.
     assert len(first["middle"]) > len(first["embedding"]) and not backbone.reads_text
+
+
+def test_a_square_picture_is_prepared_whole(tmp_path):
+    save_transformers(tmp_path, "CLIP")
+    transformers.CLIPImageProcessor(size={"shortest_edge": 48}, crop_size=32).save_pretrained(tmp_path)
+    encoder, square = ImageEncoder(resolve_backbone(str(tmp_path)), "fp32"), IMAGE.resize((32, 32))
+    uncropped = transformers.CLIPImageProcessor(do_resize=False, do_center_crop=False)(square, return_tensors="pt")
+    assert encoder.side == 32
+    np.testing.assert_allclose(encoder.prepare_square(square), uncropped["pixel_values"][0], atol=1e-5)

@@ -5,6 +5,7 @@ import math
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from torch import Tensor, nn
 
 from conceptray.embedding.backbones import OPENAI_WEIGHTS, Backbone, model_folder, read_config
 from conceptray.embedding.towers.pooling import TowerOutput, pool_tokens, tapped_blocks
+from conceptray.embedding.towers.transform import centre_square
 from conceptray.io.errors import UserError
 
 
@@ -32,6 +34,25 @@ class LibraryModel(ABC):
 
     @abstractmethod
     def encode_images(self, pixels: Tensor) -> Tensor: ...
+
+    @cached_property
+    def side(self) -> int:
+        return self._prepared_colour("black").shape[-1]
+
+    @cached_property
+    def colour_map(self) -> tuple[Tensor, Tensor]:
+        """The matrix and offset that take RGB bytes to the model's input, as seen in the library's own transform."""
+        middle = self.side // 2
+        black, *primaries = (self._prepared_colour(c)[:, middle, middle] for c in ("black", "red", "lime", "blue"))
+        return (torch.stack(primaries) - black) / 255, black
+
+    def prepare_square(self, image: Image.Image) -> Tensor:
+        matrix, offset = self.colour_map
+        pixels = centre_square(image, self.side, exact=True)
+        return (pixels.float() @ matrix + offset).permute(2, 0, 1)
+
+    def _prepared_colour(self, colour: str) -> Tensor:
+        return self.prepare(Image.new("RGB", (64, 64), colour))
 
     def encode_text(self, prompt: str) -> Tensor:
         raise TypeError("This model reads no text.")
