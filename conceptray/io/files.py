@@ -15,13 +15,11 @@ from typing import Any, TypeVar
 import pyarrow as pa
 from pyarrow import fs, parquet
 
+from conceptray.io import s3_faults
 from conceptray.io.errors import UserError
 
 T = TypeVar("T")
 S3_PATIENCE = 120  # Seconds of outage after which the job gives up.
-LASTING_FAULTS = re.compile(
-    r"ACCESS_DENIED|AccessDenied|Forbidden|INVALID_ACCESS_KEY|SIGNATURE|NO_SUCH_BUCKET|[( ]40[013]\b"
-)
 
 
 class StorageError(UserError):
@@ -72,9 +70,31 @@ def s3_settings() -> tuple[str | None, str | None]:
 @cache
 def _bucket(name: str, endpoint: str | None, region: str | None) -> fs.FileSystem:
     region = (region or "us-east-1") if endpoint else fs.resolve_s3_region(name)
-    return fs.S3FileSystem(
+    system = fs.S3FileSystem(
         endpoint_override=endpoint, region=region, connect_timeout=10, request_timeout=60, allow_delayed_open=True
     )
+    # Otherwise a missing bucket looks like an empty one, and some servers make it on the first write.
+    if _lacks_bucket(system, name):
+        raise StorageError(s3_faults.message(f"s3://{name}", "NoSuchBucket"))
+    return system
+
+
+def _lacks_bucket(system: fs.FileSystem, name: str) -> bool:
+    try:
+        return system.get_file_info(name).type == fs.FileType.NotFound
+    except OSError as error:
+        if s3_faults.is_lasting(error):  # Rights to one prefix do not cover this question.
+            return False
+        raise
+
+
+def s3_client(**settings: Any) -> Any:
+    """boto3's, for what pyarrow does not show. `settings` are those of botocore's Config."""
+    import boto3
+    from botocore.config import Config
+
+    endpoint, region = s3_settings()
+    return boto3.Session().client("s3", endpoint_url=endpoint, region_name=region, config=Config(**settings))
 
 
 def patiently(uri: str, action: Callable[[], T], faults: tuple[type[Exception], ...] = (OSError,)) -> T:
@@ -87,15 +107,24 @@ def patiently(uri: str, action: Callable[[], T], faults: tuple[type[Exception], 
         except faults as error:
             if not is_s3(uri):
                 raise
-            if LASTING_FAULTS.search(str(error).rpartition("': ")[2]) or time.monotonic() > deadline:
-                # S3's own text is left out, since it can quote the access key.
-                cause = re.search(r"AWS Error (\w+)|\((\w+)\) when", str(error))
-                code = cause[cause.lastindex or 0] if cause else "no answer"
-                raise StorageError(
-                    f"S3 refused or failed a request for {uri} ({code}). "
-                    "Check the bucket, the credentials and AWS_ENDPOINT_URL, then run the same command again."
-                ) from None
+            if s3_faults.is_lasting(error):
+                raise StorageError(s3_faults.message(uri, _cause_of_refusal(uri, error))) from None
+            if time.monotonic() > deadline:
+                raise StorageError(s3_faults.message(uri, s3_faults.code(error))) from None
         time.sleep(pause := min(2 * pause, 4))
+
+
+def _cause_of_refusal(uri: str, error: Exception) -> str:
+    """A refused HEAD request has no body to say why, so a listing is asked for the reason."""
+    if "No response body" in str(error):
+        bucket, _, key = uri.removeprefix("s3://").partition("/")
+        try:
+            client = s3_client(connect_timeout=2, read_timeout=2, retries={"total_max_attempts": 1})
+            client.list_objects_v2(Bucket=bucket, Prefix=key, MaxKeys=1)
+        except Exception as explained:  # botocore's types share no base.
+            if s3_faults.is_lasting(explained):
+                return s3_faults.code(explained)
+    return s3_faults.code(error)
 
 
 def _with_filesystem(uri: str, action: Callable[[fs.FileSystem, str], T]) -> T:

@@ -6,10 +6,12 @@ import posixpath
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import cache
+from typing import Any
 
 import pyarrow as pa
 
-from conceptray.io import files
+from conceptray.io import files, terminal
 from conceptray.io.naming import digest
 
 
@@ -51,11 +53,11 @@ def _hash_all(paths: list[str]) -> dict[str, str]:
 
 def _etags(uris: list[str]) -> dict[str, str]:
     """pyarrow does not show ETags, so this one listing goes through boto3."""
-    import boto3
     from botocore.exceptions import BotoCoreError, ClientError
 
-    endpoint, region = files.s3_settings()
-    paginator = boto3.client("s3", endpoint_url=endpoint, region_name=region).get_paginator("list_objects_v2")
+    faults = (BotoCoreError, ClientError)
+    client = files.patiently(uris[0], files.s3_client, faults)
+    paginator = client.get_paginator("list_objects_v2")
 
     def list_folder(folder: str) -> dict[str, str]:
         bucket, _, prefix = f"{folder}/".removeprefix("s3://").partition("/")
@@ -65,8 +67,28 @@ def _etags(uris: list[str]) -> dict[str, str]:
     found: dict[str, str] = {}
     with ThreadPoolExecutor(10) as pool:
         for tags in pool.map(
-            lambda folder: files.patiently(folder, lambda: list_folder(folder), (BotoCoreError, ClientError)),
+            lambda folder: files.patiently(folder, lambda: list_folder(folder), faults),
             {posixpath.dirname(uri) for uri in uris},
         ):
             found.update(tags)
-    return {uri: found[uri] for uri in uris if uri in found}
+    etags = {uri: found[uri] for uri in uris if uri in found}
+    with suppress(*faults):  # It is only a warning.
+        if etags and not _are_md5s(client, etags):
+            _warn_of_etags()
+    return etags
+
+
+def _are_md5s(client: Any, etags: dict[str, str]) -> bool:
+    """An upload in parts shows in the ETag. Encryption is a bucket's habit, so one object is asked."""
+    if any("-" in etag for etag in etags.values()):
+        return False
+    bucket, _, key = next(iter(etags)).removeprefix("s3://").partition("/")
+    return "kms" not in client.head_object(Bucket=bucket, Key=key).get("ServerSideEncryption", "")
+
+
+@cache
+def _warn_of_etags() -> None:
+    terminal.warn(
+        "Some files on S3 were uploaded in parts or encrypted with KMS, so their ETags are not their MD5s. A changed "
+        "file is still noticed, but a copy is embedded again, and a segmenter does not recognise it as a training image."
+    )
