@@ -13,6 +13,9 @@ from filelock import FileLock
 
 from conceptray.io import terminal
 from conceptray.io.errors import UserError
+from conceptray.io.version import VERSION
+
+USER_AGENT = f"conceptray/{VERSION}"  # Harvard's Dataverse refuses the default one of requests.
 
 
 class Download(NamedTuple):
@@ -73,7 +76,7 @@ def _resuming(work: Path, name: str) -> Callable[..., None]:
     def fetch(url: str, target: str, *_: object, **__: object) -> None:
         partial = work / f"{name}.partial"
         have = partial.stat().st_size if partial.exists() else 0
-        headers = {"Range": f"bytes={have}-", "Accept-Encoding": "identity"}
+        headers = {"Range": f"bytes={have}-", "Accept-Encoding": "identity", "User-Agent": USER_AGENT}
         with requests.get(url, headers=headers, stream=True, timeout=60) as response:
             if response.status_code != 416:  # 416 means that nothing is left to fetch.
                 response.raise_for_status()

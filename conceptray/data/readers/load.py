@@ -53,6 +53,10 @@ def _read(uri: str, store_root: str, choices: ColumnChoices, labelled: bool) -> 
     if not files.is_folder(uri):
         raise UserError(f"The dataset {uri} does not exist. Give a folder, a table, or one of: {', '.join(NAMED)}.")
     folder = Folder(uri)
+    if ham10000 := _ham10000_among_test_tables(folder):
+        own = _read(folder.uri(ham10000), store_root, choices, labelled)
+        note = f"Only {ham10000} is read. For ISIC 2018's test set as well, use --dataset isic2018."
+        return replace(own, notes=[*own.notes, note])
     for read in LAYOUTS:
         if dataset := read(folder):
             return dataset
@@ -71,6 +75,16 @@ def _read(uri: str, store_root: str, choices: ColumnChoices, labelled: bool) -> 
     if of_cases and labelled:
         raise refusals[of_cases[0]]
     return _read_class_folders(folder, labelled)
+
+
+def _ham10000_among_test_tables(folder: Folder) -> str | None:
+    """Dataverse ships two tables of ISIC 2018's test set with it, one under the challenge's name for another layout."""
+    tables = [name.lower() for name in folder.names if name.lower().endswith((*TABLE_SUFFIXES, ".tab"))]
+    if not any("isic2018_task3_test_" in name for name in tables):
+        return None
+    if folder.named("ISIC2018_Task3_Training_GroundTruth.csv"):
+        return None
+    return next(filter(None, map(folder.named, ("ham10000_metadata.csv", *DATAVERSE_TABLES))), None)
 
 
 def _table_names(folder: Folder) -> list[str]:

@@ -13,13 +13,15 @@ from conceptray.io.errors import UserError
 
 @pytest.fixture
 def publisher():
-    """Its first answer breaks off half way."""
+    """Its first answer breaks off half way. Like Harvard's Dataverse, it refuses the default User-Agent."""
     with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
         archive.writestr("Input/a.jpg", os.urandom(600_000))
     body, starts = buffer.getvalue(), []
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
+            if self.headers["User-Agent"].startswith("python-requests"):
+                return self.send_error(403)
             starts.append(start := int(self.headers["Range"][6:-1]))
             self.send_response(206)
             self.send_header("Content-Length", len(body) - start)

@@ -118,3 +118,19 @@ def test_ph2_from_its_text_table_and_from_its_workbook(tmp_path):
     table.write_text(text.replace("||  || 2 ||", "||  ||   ||"))
     with pytest.raises(UserError, match="'IMD902' no clinical diagnosis"):
         load_dataset(str(tmp_path), "")
+
+
+@pytest.mark.parametrize(("own", "suffix"), [("", ".csv"), (".csv", ".csv"), (".tab", ".tab")])
+def test_ham10000_as_dataverse_ships_it_with_the_test_tables_of_isic(tmp_path, own, suffix):
+    noise_image(tmp_path / "HAM10000_images_part_1" / "ISIC_1.jpg")
+    noise_image(tmp_path / "ISIC2018_Task3_Test_Images" / "ISIC_2.jpg")
+    tables = {
+        f"HAM10000_metadata{own}": "lesion_id,image_id,dx\nHAM_1,ISIC_1,mel\n",
+        f"ISIC2018_Task3_Test_GroundTruth{suffix}": "lesion_id,image_id,dx\nHAMTEST_1,ISIC_2,nv\n",
+        f"ISIC2018_Task3_Test_NatureMedicine_AI_Interaction_Benefit{suffix}": "image_id,modality\nISIC_2,a\n",
+    }
+    for name, text in tables.items():
+        (tmp_path / name).write_text(text.replace(",", "\t") if suffix == ".tab" else text)
+    dataset = load_dataset(str(tmp_path), "")
+    assert dataset.rows[["id", "label", "failure"]].to_numpy().tolist() == [["ISIC_1", "mel", ""]]
+    assert "--dataset isic2018" in dataset.notes[-1]
