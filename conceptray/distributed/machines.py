@@ -1,5 +1,6 @@
 """The machines that a cluster has, or that its autoscaler can add."""
 
+import math
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +10,7 @@ import psutil
 import yaml
 
 CPUS_PER_GPU = 4
+CPUS_PER_POD = 4  # The least that an unseen CPU worker is taken to have.
 NETWORK_FILESYSTEMS = ("nfs", "lustre", "cifs", "smb", "ceph", "gpfs", "beegfs", "fuse")
 
 
@@ -70,6 +72,15 @@ def with_gpus(kinds: list[NodeKind], wanted: int | None, limits_known: bool) -> 
     cpus = min(CPUS_PER_GPU, *(max(kind.cpus // kind.gpus, 1) for kind in own))
     count = min(wanted, sum(kind.gpus * kind.count for kind in own))
     return [*others, NodeKind(cpus, 1, count, rented=True)]
+
+
+def with_cpus(kinds: list[NodeKind], wanted: int | None, limits_known: bool) -> list[NodeKind]:
+    """Where the autoscaler's limits can't be seen, `--cpus` stands for the CPU workers that it can still add."""
+    lacking = (wanted or 0) - sum(kind.cpus * kind.count for kind in kinds if not kind.gpus)
+    if limits_known or lacking <= 0:
+        return kinds
+    cpus = min(CPUS_PER_POD, lacking)
+    return [*kinds, NodeKind(cpus, 0, math.ceil(lacking / cpus), rented=True)]
 
 
 def is_on_network_disk(path: str) -> bool:
