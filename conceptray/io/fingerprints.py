@@ -90,5 +90,5 @@ def _are_md5s(client: Any, etags: dict[str, str]) -> bool:
 def _warn_of_etags() -> None:
     terminal.warn(
         "Some files on S3 were uploaded in parts or encrypted with KMS, so their ETags are not their MD5s. A changed "
-        "file is still noticed, but a copy is embedded again, and a segmenter does not recognise it as a training image."
+        "file is still noticed, but a copy is embedded again, and a segmenter does not know it as a training image."
     )
