@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,12 +12,14 @@ import pandas as pd
 from conceptray.distributed.cluster import Cluster
 from conceptray.distributed.machines import NodeKind
 from conceptray.distributed.recovery import until_stored
+from conceptray.embedding.errors import GpuFull
 from conceptray.embedding.plan import Item, Recipe, count, missing_chunks
 from conceptray.embedding.worker import Worker
 from conceptray.io import terminal
 from conceptray.io.errors import UserError
 
 ACTOR_CPUS = 4  # Beyond this, an actor's threads queue for the interpreter lock.
+GPU_SHARERS = 4
 
 
 @dataclass(frozen=True)
@@ -25,15 +28,19 @@ class Pool:
     gpus: float
     size: int
 
+    @property
+    def sharers(self) -> int:
+        return round(1 / self.gpus) if self.gpus else 0
 
-def plan_pool(kinds: list[NodeKind], device: str) -> Pool:
+
+def plan_pool(kinds: list[NodeKind], device: str, most_sharers: int = GPU_SHARERS) -> Pool:
     """Several actors share a GPU, so that all of its machine's cores decode for it."""
     gpu_kinds = [kind for kind in kinds if kind.gpus and kind.cpus and device != "cpu"]
     if device == "gpu" and not gpu_kinds:
         raise UserError("A GPU was asked for, but the cluster has none and can't grow one. On KubeRay, pass --gpus N.")
     if gpu_kinds:
         cores = max(min(kind.cpus // kind.gpus for kind in gpu_kinds), 1)
-        sharers = min(math.ceil(cores / ACTOR_CPUS), 4)
+        sharers = min(math.ceil(cores / ACTOR_CPUS), most_sharers)
         size = sum(min(kind.gpus, kind.cpus) * kind.count for kind in gpu_kinds) * sharers
         return Pool(cores // sharers, math.floor(100 / sharers) / 100, size)
     sizes = [kind for kind in kinds if kind.cpus]
@@ -45,25 +52,33 @@ def plan_pool(kinds: list[NodeKind], device: str) -> Pool:
 class _Actor:
     """A message for the user travels as data, because Ray Data would bury it in errors of its own."""
 
-    def __init__(self, recipe: Recipe, pool: Pool):
-        self.refusal = ""
+    def __init__(self, recipe: Recipe, pool: Pool, needs_gpu: bool):
+        self.refusal: UserError | None = None
         try:  # Loading a model later, on one of Ray's call threads, can crash the actor as it exits.
-            self.worker = Worker(recipe, pool.cpus, pool.gpus > 0)
+            self.worker = Worker(recipe, pool.cpus, pool.gpus, needs_gpu)
         except UserError as error:
-            self.refusal = str(error)
+            self.refusal = error
 
     def __call__(self, batch: dict[str, Any]) -> dict[str, list[Any]]:
         import ray
 
         if self.refusal:
-            return {"error": [self.refusal]}
+            return _as_data(self.refusal)
         chunk = [Item(*fields) for fields in json.loads(batch["chunk"][0])]
         try:
             self.worker(chunk, isolate=bool(batch["isolate"][0]))
         except UserError as error:
-            return {"error": [str(error)]}
-        numbers = ", ".join(sorted({encoder.numbers for encoder in self.worker.encoders.values()}))
-        return {"images": [len(chunk)], "node": [ray.get_runtime_context().get_node_id()], "numbers": [numbers]}
+            return _as_data(error)
+        return {
+            "images": [len(chunk)],
+            "node": [ray.get_runtime_context().get_node_id()],
+            "numbers": [", ".join(sorted({encoder.numbers for encoder in self.worker.encoders.values()}))],
+            "gpu_fault": [self.worker.gpu_fault],
+        }
+
+
+def _as_data(error: UserError) -> dict[str, list[Any]]:
+    return {"error": [str(error)], "gpu_full": [isinstance(error, GpuFull)]}
 
 
 def fill_store(cluster: Cluster, images: pd.DataFrame, recipe: Recipe, device: str = "auto") -> int:
@@ -72,16 +87,36 @@ def fill_store(cluster: Cluster, images: pd.DataFrame, recipe: Recipe, device: s
     if not (total := count(chunks)):
         terminal.note(f"Embedding: nothing to do, all {len(images):,} images are in the store or known to be bad")
         return 0
-    pool = plan_pool(cluster.connect(), "gpu" if device == "auto" and cluster.wanted_gpus else device)
+    device = "gpu" if device == "auto" and cluster.wanted_gpus else device
+    kinds = cluster.connect()
+    pool = plan_pool(kinds, device)
     finished: list[dict[str, Any]] = []
 
+    def left() -> list[list[Item]]:
+        return missing_chunks(images, recipe)
+
+    def record(row: dict[str, Any]) -> None:
+        if row["gpu_fault"] and not any(earlier["gpu_fault"] for earlier in finished):
+            terminal.warn(f"A worker embeds on its CPUs, because {row['gpu_fault']}")
+        finished.append(row)
+        advance(row["images"])
+
     def attempt(work: list[list[Item]], setbacks: int) -> None:
-        cluster.wait_for({"CPU": pool.cpus} | ({"GPU": pool.gpus} if pool.gpus else {}))
-        # A file may have killed the lost worker, so the chunks that were in flight are tried file by file.
-        _one_pass(cluster, work, recipe, pool, 2 * pool.size + 2 if setbacks else 0, finished, advance)
+        nonlocal pool
+        while work:
+            cluster.wait_for({"CPU": pool.cpus} | ({"GPU": pool.gpus} if pool.gpus else {}))
+            # A file may have killed the lost worker, so the chunks that were in flight are tried file by file.
+            suspects = 2 * pool.size + 2 if setbacks else 0
+            try:
+                return _one_pass(cluster, work, recipe, pool, device == "gpu", suspects, record)
+            except GpuFull:  # A card's memory can't be seen until its machine is there, so it is found by trying.
+                if pool.sharers <= 1:
+                    raise
+                pool, work = plan_pool(kinds, device, pool.sharers // 2), left()
+                terminal.warn(f"The GPU's memory ran out. Embedding goes on with {pool.sharers} actor(s) on each.")
 
     with terminal.stage(f"Embedding {total:,} of {len(images):,} images", total) as advance:
-        until_stored("Embedding", chunks, attempt, lambda: missing_chunks(images, recipe))
+        until_stored("Embedding", chunks, attempt, left)
     numbers = ", ".join(sorted({row["numbers"] for row in finished}))
     terminal.note(f"  {numbers}, on {len({row['node'] for row in finished})} node(s)")
     return total
@@ -92,9 +127,9 @@ def _one_pass(
     chunks: list[list[Item]],
     recipe: Recipe,
     pool: Pool,
+    needs_gpu: bool,
     suspects: int,
-    finished: list[dict[str, Any]],
-    advance: Callable[[int], None],
+    record: Callable[[dict[str, Any]], None],
 ) -> None:
     import ray.data
 
@@ -115,13 +150,14 @@ def _one_pass(
         _Actor,
         batch_size=1,
         compute=strategy,
-        fn_constructor_args=(recipe, pool),
+        fn_constructor_args=(recipe, pool, needs_gpu),
         num_cpus=pool.cpus,
         num_gpus=pool.gpus,
         max_restarts=0,  # Ray would retry for ever a file that kills its worker.
     )
-    for row in done.iter_rows():
-        if "error" in row:
-            raise UserError(row["error"])
-        finished.append(row)
-        advance(row["images"])
+    # Closing the rows ends the actors, whose GPUs the next pass needs.
+    with closing(iter(done.iter_rows())) as rows:
+        for row in rows:
+            if "error" in row:
+                raise (GpuFull if row["gpu_full"] else UserError)(row["error"])
+            record(row)

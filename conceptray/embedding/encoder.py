@@ -1,52 +1,44 @@
 """Images to vectors: one interface over every backbone, device and precision."""
 
-from collections.abc import Callable, Hashable, Sequence
-from contextlib import nullcontext, suppress
-from functools import partial
+from collections.abc import Sequence
+from contextlib import nullcontext
 
 import numpy as np
-import safetensors.torch
 import torch
-from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 
-from conceptray.embedding.backbones import OPENAI_WEIGHTS, Backbone, model_folder
-from conceptray.embedding.towers.calibration import calibrate, picture
-from conceptray.embedding.towers.kernels import Arithmetic, choose_arithmetic
-from conceptray.embedding.towers.library import load_library_model
-from conceptray.embedding.towers.pooling import TowerOutput
-from conceptray.embedding.towers.resnet import ResNet
-from conceptray.embedding.towers.transform import centre_square
+from conceptray.embedding import gpu
+from conceptray.embedding.backbones import Backbone
+from conceptray.embedding.errors import Overflow
+from conceptray.embedding.reference import probes
+from conceptray.embedding.routes import Route, Routes
 from conceptray.embedding.towers.vit import VisionTransformer
-from conceptray.io import files
 from conceptray.io.errors import UserError
 
-Tower = Callable[[Tensor], TowerOutput]
 GPU_BATCH = 64
+Rows = list[dict[str, np.ndarray]]
 
 
 class ImageEncoder:
-    """Safe to call from several threads. Encoders with the same `preparation` can share prepared pixels."""
+    """Safe to call from several threads. Encoders with the same `preparation` can share prepared pixels.
 
-    side: int  # The model's input size.
-    prepare: Callable[[Image.Image], Tensor]
-    prepare_square: Callable[[Image.Image], Tensor]  # For a square picture, of which nothing is cropped.
-    preparation: Hashable
+    `side` is the model's input size. `prepare_square` takes a square picture whole, where `prepare` may crop it.
+    """
 
     @torch.no_grad()
     def __init__(self, backbone: Backbone, precision: str = "auto", device: str = "cpu"):
-        self.arithmetic = choose_arithmetic(precision, device)
-        if backbone.openai_side:
-            self.prepare = partial(centre_square, side=backbone.openai_side, exact=precision == "fp32")
-            self.side, self.prepare_square = backbone.openai_side, self.prepare
-            self.preparation = backbone.openai_side
-            self.tower = self._openai_tower(backbone)
-        else:
-            self.preparation = backbone.name
-            self.tower = self._library_tower(backbone)
-        # On a CPU, the batch is as large as its activations allow while they stay in cache.
-        self.batch = GPU_BATCH if device != "cpu" else 16 if backbone.name == "ViT-B-32" else 4
+        routes = Routes(backbone, precision)
+        with gpu.reporting_full_gpu():
+            for route in routes.on(device):
+                if self._passes(routes, route):
+                    return
+                routes.reject(route)
+                vars(self).clear()  # So that two towers never share a GPU's memory.
+        raise UserError(
+            f"{backbone.name} gives wrong vectors on this GPU, even in fp32, so none were stored. "
+            "Check the card and its driver, or use --device cpu."
+        )
 
     @property
     def numbers(self) -> str:
@@ -54,61 +46,52 @@ class ImageEncoder:
         return f"{kind} on {self.arithmetic.device}"
 
     @torch.no_grad()
-    def embed(self, prepared: Sequence[Tensor]) -> list[dict[str, np.ndarray]]:
-        rows: list[dict[str, np.ndarray]] = []
-        on_gpu = self.arithmetic.device != "cpu"
-        for start in range(0, len(prepared), self.batch):
-            images = list(prepared[start : start + self.batch])
-            # Kernels round differently for each shape, so a short batch is padded to keep every vector the same.
-            pixels = torch.stack(images + images[:1] * (self.batch - len(images)))
-            # With a stream of its own, this thread's copies overlap other threads' compute.
-            with torch.cuda.stream(torch.cuda.Stream()) if on_gpu else nullcontext():
-                output = self.tower(pixels.pin_memory().cuda(non_blocking=True) if on_gpu else pixels)
-                columns = {
-                    "embedding": functional.normalize(output.embedding.float()).cpu().numpy(),
-                    "penultimate": output.penultimate.half().cpu().numpy(),
-                    "middle": output.middle.half().cpu().numpy(),
-                }
-            if not all(np.isfinite(values).all() for values in columns.values()):
-                raise UserError(f"The model overflowed in {self.numbers}. Use --precision fp32.")
-            rows += [{name: values[row] for name, values in columns.items()} for row in range(len(images))]
+    def embed(self, prepared: Sequence[Tensor]) -> Rows:
+        rows: Rows = []
+        with nullcontext() if self.arithmetic.device == "cpu" else gpu.TURN, gpu.reporting_full_gpu():
+            while len(rows) < len(prepared):
+                try:
+                    rows += self._embed_batch(list(prepared[len(rows) : len(rows) + self.batch]))
+                except RuntimeError as error:
+                    if self.batch == 1 or not gpu.is_out_of_memory(error):
+                        raise
+                    self.batch //= 2
         return rows
 
-    def _openai_tower(self, backbone: Backbone) -> Tower:
-        with safetensors.safe_open(model_folder(backbone) / OPENAI_WEIGHTS, "pt") as file:
-            names = [name for name in file.keys() if name.startswith("visual.")]  # noqa: SIM118
-            weights = {name.removeprefix("visual."): file.get_tensor(name).float() for name in names}
-        if "class_embedding" in weights:
-            build: type[VisionTransformer | ResNet] = VisionTransformer
-            calibrated = self.arithmetic.int8
-        else:
-            build, self.arithmetic = ResNet, Arithmetic(self.arithmetic.device, self.arithmetic.dtype)
-            calibrated = self.arithmetic.dtype == torch.bfloat16
-        if not calibrated:
-            return build(weights, self.arithmetic)
-        cached = files.cache_folder(f"{backbone.table('calibration')}.safetensors")
+    def _embed_batch(self, images: list[Tensor]) -> Rows:
+        # Kernels round differently for each shape, so a short batch is padded to keep every vector the same.
+        pixels = torch.stack(images + images[:1] * (self.batch - len(images)))
+        output = self.tower(pixels.to(self.arithmetic.device))
+        columns = {
+            "embedding": functional.normalize(output.embedding.float()).cpu().numpy(),
+            "penultimate": output.penultimate.half().cpu().numpy(),
+            "middle": output.middle.half().cpu().numpy(),
+        }
+        if not all(np.isfinite(values).all() for values in columns.values()):
+            raise Overflow(f"The model overflowed in {self.numbers}. Use --precision fp32.")
+        return [{name: values[row] for name, values in columns.items()} for row in range(len(images))]
+
+    def _passes(self, routes: Routes, route: Route) -> bool:
+        """The check goes through `prepare` and `embed` at the full batch, as every image will."""
+        if not routes.needs_check(route):
+            self._take(routes, route)
+            return True
+        reference = routes.reference  # First, since it needs the library's model while that is on the CPU.
         try:
-            statistics = safetensors.torch.load(files.read(cached))
-        except (FileNotFoundError, safetensors.SafetensorError):
-            statistics = calibrate(build(weights, self.arithmetic), backbone.openai_side)
-            with suppress(files.StorageError):  # The cache only saves time.
-                files.write(cached, safetensors.torch.save(statistics))
-        return build(weights, self.arithmetic, statistics)
+            self._take(routes, route)
+            return reference.agrees_with(self.embed([self.prepare(image) for image in probes()]))
+        except Overflow:
+            return False
+        except (KeyError, RuntimeError) as error:  # The weights have familiar names, in an unfamiliar arrangement.
+            if gpu.is_out_of_memory(error) or routes.backbone.openai_side or not route.own_tower:
+                raise
+            return False
 
-    def _library_tower(self, backbone: Backbone) -> Tower:
-        """Half precision is used only where this model is seen to tolerate it."""
-        model, device, dtype = load_library_model(backbone), self.arithmetic.device, self.arithmetic.dtype
-        model.model.to(device)
-        self.side, self.prepare, self.prepare_square = model.side, model.prepare, model.prepare_square
-
-        def halved(pixels: Tensor) -> TowerOutput:
-            with torch.autocast(device, dtype):
-                return model(pixels)
-
-        if dtype != torch.float32:
-            pixels = torch.stack([model.prepare(picture(seed, 224)) for seed in range(4)]).to(device)
-            if torch.cosine_similarity(halved(pixels).embedding.float(), model(pixels).embedding).min() > 0.9997:
-                self.arithmetic = Arithmetic(device, dtype)
-                return halved
-        self.arithmetic = Arithmetic(device)
-        return model
+    def _take(self, routes: Routes, route: Route) -> None:
+        pipeline = routes.build(route)
+        self.arithmetic, self.tower, self.side = route.arithmetic, pipeline.tower, pipeline.side
+        self.prepare, self.prepare_square = pipeline.prepare, pipeline.prepare_square
+        self.preparation = pipeline.preparation
+        # On a CPU, the batch is as large as its activations allow while they stay in cache.
+        few_tokens = isinstance(self.tower, VisionTransformer) and self.side // self.tower.patch <= 7
+        self.batch: int = GPU_BATCH if route.arithmetic.device != "cpu" else 16 if few_tokens else 4

@@ -25,20 +25,24 @@ Contents = dict[str, Future[bytes]]
 class Worker:
     """Each of `threads` decodes and encodes its own batch, while as many again wait for their bytes."""
 
-    def __init__(self, recipe: Recipe, threads: int, gpu: bool = False):
-        self.recipe, self.canary = recipe, Canary()
+    def __init__(self, recipe: Recipe, threads: int, gpu_share: float = 0, needs_gpu: bool = False):
+        self.recipe, self.canary, self.gpu_fault = recipe, Canary(), ""
         self.encoders, self.segmenter = {}, None
         if recipe.backbones:  # The audit needs no torch.
             import torch
 
             from conceptray.embedding.encoder import ImageEncoder
+            from conceptray.embedding.gpu import claim_gpu
             from conceptray.embedding.segmenter import load_segmenter
             from conceptray.embedding.towers.kernels import keep_freed_memory
 
             keep_freed_memory()
             torch.set_num_threads(1)
             torch.backends.cudnn.allow_tf32 = False
-            device = "cuda" if gpu and torch.cuda.is_available() else "cpu"
+            self.gpu_fault = claim_gpu(gpu_share) if gpu_share else ""
+            if self.gpu_fault and needs_gpu:
+                raise UserError(f"A GPU was asked for, but {self.gpu_fault}")
+            device = "cuda" if gpu_share and not self.gpu_fault else "cpu"
             self.encoders = {recipe.embeddings(b): ImageEncoder(b, recipe.precision, device) for b in recipe.backbones}
             self.segmenter = load_segmenter(recipe.segmenter) if recipe.segmenter else None
         self.batch = max([16, *(encoder.batch for encoder in self.encoders.values())])

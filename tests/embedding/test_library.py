@@ -17,6 +17,7 @@ from conceptray.embedding.backbones import BACKBONES, OPENAI_WEIGHTS, Backbone, 
 from conceptray.embedding.encoder import ImageEncoder
 from conceptray.embedding.store import Store
 from conceptray.embedding.text import prompt_vectors
+from conceptray.embedding.towers.vit import VisionTransformer
 from conceptray.io.errors import UserError
 
 IMAGE = draw_lesion(Traits(), 0)[0]
@@ -170,3 +171,102 @@ def test_a_square_picture_is_prepared_whole(tmp_path):
     uncropped = transformers.CLIPImageProcessor(do_resize=False, do_center_crop=False)(square, return_tensors="pt")
     assert encoder.side == 32
     np.testing.assert_allclose(encoder.prepare_square(square), uncropped["pixel_values"][0], atol=1e-5)
+
+
+def save_transformer(folder, family):
+    """No weight is left at zero or one, where a wrong use of it would not show."""
+    torch.manual_seed(0)
+    small_timm = {"image_size": 160, "timm_model_name": "test_vit", "timm_proj": "linear"}
+    if family in ("CLIP", "Siglip"):
+        save_transformers(folder, family)
+    elif family == "open_clip":
+        save_open_clip(folder, {"image_size": 32, "layers": 4, "width": 64, "head_width": 16, "patch_size": 8})
+    elif family == "open_clip-timm":
+        save_open_clip(folder, small_timm | {"timm_pool": ""})
+    elif family == "open_clip-siglip":
+        vision = {"image_size": 224, "timm_model_name": "vit_base_patch16_siglip_224", "timm_pool": "map"}
+        small = {"depth": 2, "embed_dim": 8, "num_heads": 2}
+        vision |= {"timm_proj": "none", "timm_model_kwargs": small}
+        save_open_clip(folder, vision, {"resize_mode": "squash"})
+    elif family == "timm":
+        timm.models._hub.save_for_hf(timm.create_model("test_vit"), folder, safe_serialization=True)
+    else:
+        size = {"image_size": 320 if family == "Dinov2" else 224, "patch_size": 32}
+        config = getattr(transformers, f"{family}Config")(**SMALL, **size)
+        transformers.AutoModelForImageClassification.from_config(config).save_pretrained(folder)
+        transformers.ViTImageProcessor().save_pretrained(folder)
+    (path,) = folder.glob("*.safetensors")
+    weights = safetensors.torch.load(path.read_bytes())
+    safetensors.torch.save_file({name: w + 0.05 * torch.randn_like(w) for name, w in weights.items()}, path)
+    return resolve_backbone(str(folder))
+
+
+@pytest.mark.parametrize(
+    "family", ["CLIP", "Siglip", "Dinov2", "ViT", "open_clip", "open_clip-timm", "open_clip-siglip", "timm"]
+)
+def test_our_tower_computes_what_each_library_does(tmp_path, monkeypatch, family):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", dict)  # It then runs in fp32.
+    backbone = save_transformer(tmp_path, family)
+    encoder = ImageEncoder(backbone)
+    assert isinstance(encoder.tower, VisionTransformer)
+    library, square = ImageEncoder(backbone, "fp32"), IMAGE.resize((encoder.side,) * 2)
+    found, expected = (own.embed([own.prepare_square(square), own.prepare(IMAGE)]) for own in (encoder, library))
+    for name in expected[0]:
+        np.testing.assert_allclose(found[0][name], expected[0][name], atol=1e-4, rtol=2e-3)
+    assert found[1]["embedding"] @ expected[1]["embedding"] > 0.9999  # Each library resizes a little differently.
+
+
+def test_a_later_start_needs_no_library(tmp_path, monkeypatch):
+    backbone = save_transformer(tmp_path, "CLIP")
+    first = embed(backbone, "auto")
+    monkeypatch.setattr("conceptray.embedding.routes.load_library_model", None)
+    np.testing.assert_array_equal(embed(backbone, "auto")["embedding"], first["embedding"])
+
+
+def test_a_model_that_our_tower_gets_wrong_runs_in_its_library(tmp_path):
+    """Its weights do not show that it pools by the mean."""
+    save_open_clip(tmp_path, {"image_size": 32, "layers": 4, "width": 64, "patch_size": 8, "pool_type": "avg"})
+    backbone = resolve_backbone(str(tmp_path))
+    assert not isinstance(ImageEncoder(backbone).tower, VisionTransformer)
+    assert embed(backbone, "auto")["embedding"] @ embed(backbone)["embedding"] > 0.999
+
+
+def test_a_folder_without_its_tokenizer_gives_no_prompt_vectors(tmp_path):
+    save_transformers(tmp_path, "CLIP")
+    for path in tmp_path.glob("tokenizer*"):
+        path.unlink()
+    backbone = resolve_backbone(str(tmp_path))
+    assert embed(backbone)["embedding"].shape == (8,)
+    with pytest.raises(UserError, match="has no tokenizer"):
+        prompt_vectors(Store.open(str(tmp_path / "s")), backbone, [["blue", "black"]])
+
+
+def test_siglip_reads_lower_case_and_needs_no_sentencepiece(tmp_path, monkeypatch):
+    def lacking(*_):
+        raise ImportError("SiglipTokenizer requires the SentencePiece library")
+
+    save_transformers(tmp_path, "Siglip")
+    monkeypatch.setattr(transformers.AutoTokenizer, "from_pretrained", lacking)
+    store, backbone = Store.open(str(tmp_path / "s")), resolve_backbone(str(tmp_path))
+    ((capital, lower, other),) = prompt_vectors(store, backbone, [["Blue", "blue", "black"]])
+    assert (capital == lower).all() and not np.allclose(lower, other)
+
+
+@pytest.mark.parametrize(
+    ("part", "setting", "message"),
+    [("vision_cfg", "pretrain_path", "own version of open_clip"), ("text_cfg", "hf_model_name", "text tower's config")],
+)
+def test_an_open_clip_model_that_needs_more_than_its_folder_says_what(tmp_path, part, setting, message):
+    save_open_clip(tmp_path, {"image_size": 32, "layers": 1, "width": 64, "patch_size": 8})
+    config = json.loads((path := tmp_path / "open_clip_config.json").read_text())
+    config["model_cfg"][part][setting] = str(tmp_path / "absent")
+    path.write_text(json.dumps(config))
+    with pytest.raises(UserError, match=message):
+        embed(resolve_backbone(str(tmp_path)))
+
+
+def test_naflex_is_refused_by_name(tmp_path):
+    transformers.Siglip2Config().save_pretrained(tmp_path)
+    (tmp_path / "model.safetensors").touch()
+    with pytest.raises(UserError, match="NaFlex"):
+        embed(resolve_backbone(str(tmp_path)))

@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
-from conceptray.embedding.towers.kernels import Arithmetic, Layer, linear
+from conceptray.embedding.towers.kernels import ACTIVATIONS, Arithmetic, Layer, linear
 
 HEADROOM = 1.15  # Beyond the widest input seen in calibration.
-ZERO_POINT = 40  # SiLU dips only a little below zero, so most of the byte goes to positive values.
+ZERO_POINT = 40  # Each activation dips only a little below zero, so most of the byte goes to positive values.
 
 
 def input_statistics(x: Tensor) -> Tensor:
@@ -25,10 +25,10 @@ class Int8Linear:
     """
 
     def __init__(
-        self, weight: Tensor, bias: Tensor, statistics: Tensor, arithmetic: Arithmetic, silu: bool, per_token: bool
+        self, weight: Tensor, bias: Tensor, statistics: Tensor, arithmetic: Arithmetic, activation: str, per_token: bool
     ):
-        self.exact: Layer = linear(weight, bias, arithmetic, silu)
-        self.dtype, self.fused, self.per_token = arithmetic.dtype, "swish" if silu else "none", per_token
+        self.exact: Layer = linear(weight, bias, arithmetic, activation)
+        self.dtype, self.fused, self.per_token = arithmetic.dtype, ACTIVATIONS[activation].fused, per_token
         mean, deviation, reach = statistics
         # Share each channel's range between the input and the weight, so that neither is crushed.
         spread = deviation + deviation.mean() if per_token else reach + 0.1 * reach.mean()
@@ -69,7 +69,7 @@ class Int8Linear:
         # Floats reach uint8 by way of int16 because torch vectorises those two casts and not the direct one.
         weights = (self.packed, self.scales, self.no_offsets, bias)
         return torch.ops.onednn.qlinear_pointwise(
-            levels.to(torch.uint8), 1.0, zero, *weights, 1.0, 0, dtype, self.fused, [], ""
+            levels.to(torch.uint8), 1.0, zero, *weights, 1.0, 0, dtype, *self.fused
         )
 
 

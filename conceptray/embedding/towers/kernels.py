@@ -4,7 +4,8 @@ import ctypes
 import platform
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,6 +13,19 @@ from torch.nn import functional
 
 Layer = Callable[[Tensor], Tensor]
 HAS_ONEDNN = torch.backends.cpu.get_cpu_capability().startswith("AVX")
+
+
+class Activation(NamedTuple):
+    function: Layer
+    fused: tuple[str, list[float], str]  # As oneDNN's operators take it: a name, its scalars and its algorithm.
+
+
+ACTIVATIONS = {
+    "none": Activation(torch.nn.Identity(), ("none", [], "")),
+    "silu": Activation(functional.silu, ("swish", [], "")),
+    "gelu": Activation(functional.gelu, ("gelu", [], "none")),
+    "gelu_tanh": Activation(partial(functional.gelu, approximate="tanh"), ("gelu", [], "tanh")),
+}
 
 
 @dataclass(frozen=True)
@@ -40,14 +54,13 @@ def choose_arithmetic(precision: str, device: str) -> Arithmetic:
     return Arithmetic(device, dtype, int8=precision == "auto" and bool(has.get("avx512_vnni") or has.get("avx_vnni")))
 
 
-def linear(weight: Tensor, bias: Tensor, arithmetic: Arithmetic, silu: bool = False) -> Layer:
+def linear(weight: Tensor, bias: Tensor, arithmetic: Arithmetic, activation: str = "none") -> Layer:
+    function, fused = ACTIVATIONS[activation]
     weight, bias = arithmetic.place(weight), arithmetic.place(bias)
     if not arithmetic.onednn:
-        activation = functional.silu if silu else torch.nn.Identity()
-        return lambda x: activation(functional.linear(x.to(weight.dtype), weight, bias))
+        return lambda x: function(functional.linear(x.to(weight.dtype), weight, bias))
     packed = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), 512)
-    fused = "swish" if silu else "none"
-    return lambda x: torch.ops.mkldnn._linear_pointwise(x.to(bias.dtype).contiguous(), packed, bias, fused, [], "")
+    return lambda x: torch.ops.mkldnn._linear_pointwise(x.to(bias.dtype).contiguous(), packed, bias, *fused)
 
 
 class Convolution:

@@ -1,6 +1,7 @@
-"""OpenAI CLIP's preprocessing, kept in bytes until the pixels reach the model."""
+"""Preprocessing, kept in bytes until the pixels reach the model."""
 
 import warnings
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -14,19 +15,35 @@ DEVIATION = 255 * torch.tensor([0.26862954, 0.26130258, 0.27577711])
 warnings.filterwarnings("ignore", "The given NumPy array is not writable", module=__name__)  # It is only read.
 
 
-def centre_square(image: Image.Image, side: int, exact: bool = False) -> Tensor:
-    """Resize the short side and crop, giving height × width × RGB bytes.
+@dataclass(frozen=True)
+class Framing:
+    """How a picture becomes a square of `side` pixels: its short side is resized to `short`, and the centre is cut."""
 
-    torch resizes several times faster than Pillow and differs by one level in a few pixels; `exact` keeps to Pillow.
-    """
-    width, height = (int(side * length / min(image.size)) for length in image.size)
-    if exact:
-        pixels = torch.from_numpy(np.asarray(image.resize((width, height), Image.Resampling.BICUBIC)))
-    else:
-        planes = torch.from_numpy(np.asarray(image))[None].permute(0, 3, 1, 2)
-        pixels = functional.interpolate(planes, (height, width), mode="bicubic", antialias=True)[0].permute(1, 2, 0)
-    top, left = round((height - side) / 2), round((width - side) / 2)
-    return pixels[top : top + side, left : left + side]
+    side: int
+    short: int
+    squash: bool = False  # Both sides are resized to `short`.
+    mode: str = "bicubic"
+    round_down: bool = False  # For an odd margin. transformers rounds down, and torchvision to the even number.
+
+    def __call__(self, image: Image.Image, exact: bool = False) -> Tensor:
+        """Height × width × RGB bytes.
+
+        torch resizes several times faster than Pillow and differs by one level in a few pixels. `exact` uses Pillow.
+        """
+        lengths = (1, 1) if self.squash else image.size
+        width, height = (int(self.short * length / min(lengths)) for length in lengths)
+        if exact:
+            pixels = torch.from_numpy(np.array(image.resize((width, height), Image.Resampling[self.mode.upper()])))
+        else:
+            planes = torch.from_numpy(np.asarray(image))[None].permute(0, 3, 1, 2)
+            pixels = functional.interpolate(planes, (height, width), mode=self.mode, antialias=True)[0].permute(1, 2, 0)
+        whole = int if self.round_down else round
+        top, left = whole((height - self.side) / 2), whole((width - self.side) / 2)
+        return pixels[top : top + self.side, left : left + self.side]
+
+    @property
+    def uncropped(self) -> "Framing":
+        return Framing(self.side, self.side, mode=self.mode)
 
 
 def normalise(pixels: Tensor) -> Tensor:
