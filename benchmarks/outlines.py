@@ -5,9 +5,9 @@ import time
 
 import numpy as np
 
+from conceptray.config import Config
 from conceptray.data.images.decode import decode_image, decode_mask, read_file
 from conceptray.data.images.outline import find_outline
-from conceptray.config import Config
 from conceptray.run.opening import open_study
 from conceptray.run.resources import pinned
 

@@ -7,8 +7,7 @@ if TYPE_CHECKING:
 
     import pandas as pd
 
-    from conceptray.run.finished import Run
-    from conceptray.run.saved_model import SavedModel
+    from conceptray.finished import Run, RunModel
 
     Location = str | os.PathLike[str]
     Source: TypeAlias = Location | pd.DataFrame
@@ -48,13 +47,13 @@ def demo(store: "Location | None" = None) -> "pd.DataFrame":
 
 
 def open_run(folder: "Location") -> "Run":
-    from conceptray.run.finished import Run
+    from conceptray.finished import Run
 
     return Run(folder)
 
 
-def load(run: "Location", method: str = "grounded", backbone: str | None = None) -> "SavedModel":
-    """Open a finished run's model, to predict, explain and intervene. Ray is not needed."""
-    from conceptray.run.saved_model import SavedModel
+def load(run: "Location", method: str | None = None, backbone: str | None = None) -> "RunModel":
+    """Open a finished run's model: by default, the one that its report explains."""
+    from conceptray.finished import RunModel
 
-    return SavedModel.of(run, method, backbone)
+    return RunModel(run, method, backbone)

@@ -46,17 +46,23 @@ def _overview(arguments: list[str]) -> None:
 
 def _parser(command: str) -> ArgumentParser:
     parser = config_parser(command)
-    if command in ("explain", "report"):
+    if command in ("explain", "report", "predict", "evaluate"):
         parser.add_argument("run", type=str, help="the run's folder")
     if command == "audit":
         parser.add_argument("--json", dest="as_json", action="store_true", help="print the findings as JSON")
     if command == "train-segmenter":
         parser.add_argument("--output", dest="target", type=str, required=True, help="the file to write")
         parser.add_argument("--epochs", dest="passes", type=int, default=12, help="passes over the training images")
+    if command in ("explain", "predict"):
+        add_option(parser, "method", str | None, None, "which of the run's models; default: the report's concept model")
+        add_option(parser, "backbone", str | None, None, "which of the run's backbones; default: the report's")
+    if command == "predict":
+        parser.add_argument("--output", dest="target", type=str, required=True, help="the CSV file to write")
+    if command == "evaluate":
+        add_option(parser, "recalibrate", bool, False, "refit thresholds and probabilities on half of the cases")
     if command == "explain":
         parser.add_argument("images", type=str, nargs="+", help="the images to diagnose")
-        add_option(parser, "method", str, "grounded", "projection and frozen draw the paper's versions")
-        add_option(parser, "backbone", str | None, None, "which of the run's backbones; default: the report's")
+        add_option(parser, "covariates", list[str], [], "NAME=VALUE, for a run with covariates")
         add_option(parser, "correct", list[str], [], "CONCEPT=VALUE, with a value from 0 (absent) to 1 (present)")
         add_option(parser, "mask", list[str], [], "one mask for each image, for a run that was masked by files")
         parser.add_argument("--output", dest="target", type=str, default="explanations", help="where the files go")

@@ -23,9 +23,8 @@ def embed(config: Config) -> None:
     embedded = run_embed(config)
     failed = (embedded.rows.failure != "").sum()
     print(f"Embedded {embedded.new:,} images; {len(embedded.rows) - failed:,} are in the store and {failed:,} failed.")
-    recipe = embedded.recipe
-    for backbone in recipe.backbones:
-        print(recipe.store.table(recipe.embeddings(backbone)).folder)
+    for name in embedded.recipe.vector_tables():
+        print(embedded.recipe.store.table(name).folder)
 
 
 def audit(config: Config, as_json: bool) -> None:
@@ -52,14 +51,34 @@ def train_segmenter(config: Config, target: str, passes: int) -> None:
     print(f"Apply it with --masks {target}")
 
 
+def predict(config: Config, run: str, method: str | None, backbone: str | None, target: str) -> None:
+    from conceptray.run import predict
+    from conceptray.run.resources import lasting
+
+    predict.check_target(target := lasting(target, "--output"))
+    saved = conceptray.load(run, method, backbone)
+    table = predict.predict(saved.run, saved.card, saved.model, config)
+    predict.write_predictions(table, target)
+    counts = ", ".join(f"{decision} {count:,}" for decision, count in table.decision.value_counts().items())
+    print(f"{saved.card.method} on {saved.card.backbone}: {counts}", *saved.card.cautions, f"Table: {target}", sep="\n")
+
+
+def evaluate(config: Config, run: str, recalibrate: bool) -> None:
+    from conceptray.report.overview import as_text
+    from conceptray.run.evaluate import run_evaluation
+
+    print(f"\n{as_text(run_evaluation(RunFolder.finished(run), config, recalibrate))}")
+
+
 def explain(
     _: Config,
     run: str,
     images: list[str],
-    method: str,
+    method: str | None,
     backbone: str | None,
     correct: list[str],
     mask: list[str],
+    covariates: list[str],
     target: str,
     as_json: bool,
 ) -> None:
@@ -71,7 +90,8 @@ def explain(
     except ValueError:
         raise UserError('--correct takes CONCEPT=VALUE, such as "Atypical network=1".') from None
     model = conceptray.load(run, method, backbone)
-    cases = [case.intervene(corrections) for case in model.explain_all(images, mask)]
+    patient = {pair.partition("=")[0]: pair.partition("=")[2] for pair in covariates}
+    cases = [case.intervene(corrections) for case in model.explain_all(images, mask, patient)]
     for case in cases:
         picture = save_explanation(case, files.absolute(target))
         if not as_json:

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
 from conceptray.io.errors import UserError, some
+from conceptray.io.limits import MAX_FOLDS
+from conceptray.io.naming import plain
 
 COLUMN_ROLES = ("image", "label", "split", "lesion", "patient", "mask")
 # These say where and how the work runs, and change no result.
@@ -27,6 +29,12 @@ class Config:
     seeds: list[int] = option([0, 42], "each gives its own draw of labels and its own random start")
     epochs: int = option(100, "the most epochs of a projection fit")
     strict_budget: bool = option(False, "choose thresholds and rates inside each training draw, not on validation")
+    differential: bool = option(False, "also tell all the classes apart")
+    folds: int | None = option(None, "cross-validate in so many folds, and fit a final model on all cases")
+    sensitivity: float | None = option(None, "fix the threshold for this sensitivity on new cases, such as 0.95")
+    unit: Literal["image", "lesion", "patient"] | None = option(None, "what is scored and counted; default: image")
+    covariates: list[str] = option([], "columns, such as age, that are inputs beside the concepts")
+    scores: list[str] = option([], "NAME=TABLE: another model's or a reader's scores, with columns id and score")
     splits: str | None = option(None, "a folder of split files that list image ids, or an earlier run's folder")
     masks: str = option("none", "what blacks out the background: none, dataset, a folder, or a segmenter's file")
     vocabulary: str | None = option(None, "a concept file, TOML or CSV; the default is for melanoma")
@@ -48,6 +56,7 @@ class Config:
     train_workers: int = option(1, "the workers of each Ray Train run")
     # The DataFrames and methods that a call to the library gave, by the names that stand for them above.
     objects: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
+    inherited: tuple[str, ...] = ()  # Options that come from an earlier run, whose columns a new table may lack.
 
     def __post_init__(self) -> None:
         for name in ("backbones", "methods", "learning_rates", "train_sizes", "seeds"):
@@ -59,11 +68,21 @@ class Config:
         _require(0 <= self.max_failed <= 1, "max_failed", "a fraction from 0 to 1")
         for name in ("epochs", "train_workers", "cpus", "gpus"):
             _require(getattr(self, name) is None or getattr(self, name) >= 1, name, "1 or more")
+        _require(self.folds is None or 2 <= self.folds <= MAX_FOLDS, "folds", f"from 2 to {MAX_FOLDS}")
+        _require(self.sensitivity is None or 0 < self.sensitivity < 1, "sensitivity", "between 0 and 1, such as 0.95")
+        tables = self.score_tables()
+        _require(
+            len(tables) == len(self.scores) and all(tables.values()), "scores", "NAME=TABLE, each with its own name"
+        )
+        _require(len({*map(plain, self.covariates)}) == len(self.covariates), "covariates", "different columns")
         known = all(role in COLUMN_ROLES and name for role, name in self.column_roles().items())
         _require(known, "columns", f"ROLE=NAME, with a role from {some(COLUMN_ROLES)}")
 
     def column_roles(self) -> dict[str, str]:
         return {pair.partition("=")[0]: pair.partition("=")[2] for pair in self.columns}
+
+    def score_tables(self) -> dict[str, str]:
+        return {pair.partition("=")[0]: pair.partition("=")[2] for pair in self.scores}
 
     def options(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in OPTIONS}

@@ -14,13 +14,19 @@ from conceptray.io.errors import UserError
 
 DATA = ("dataset", "store", "columns", "concept_columns", "subgroup_columns")
 STUDY = (*DATA, "splits", "positive", "external")
+LATER = ("positive", "masks", "unit", "sensitivity", "scores", "max_failed", "output", "overwrite", "gallery")
 RAY = ("device", "cpus", "gpus")
 # Each command's purpose, and the fields of Config that it uses.
 COMMANDS = {
     "benchmark": ("Embed, sweep, fit and report.", [*OPTIONS]),
-    "embed": ("Fill the embedding store.", [*DATA, "backbones", "masks", "precision", "max_failed", *RAY]),
+    "embed": (
+        "Fill the embedding store.",
+        [*DATA, "backbones", "methods", "vocabulary", "masks", "precision", "max_failed", *RAY],
+    ),
     "audit": ("Count images and look for leaks and shortcuts.", [*STUDY, "concepts_from", "masks", "max_failed"]),
     "train-segmenter": ("Fit a lesion segmenter on a dataset's masks.", [*STUDY, "train_workers", "cpus"]),
+    "predict": ("Score a table or a folder with a run's model.", [*DATA, "masks", *RAY]),
+    "evaluate": ("Test a run's models on later data.", [*DATA, *LATER, *RAY]),
     "explain": ("Diagnose new images with a finished run's model.", []),
     "report": ("Rebuild a run's report, with no Ray and no model.", ["gallery"]),
 }
@@ -39,11 +45,15 @@ def config_parser(command: str, exit_on_error: bool = True) -> ArgumentParser:
     )
     if "dataset" in used:
         parser.add_argument("--config", action="config", help="a YAML file of options; later options override it")
-    defaults = Config()
+    # The paper's view is all that `embed` makes unless it is told otherwise.
+    defaults = Config(methods=["frozen"]) if command == "embed" else Config()
     for option in fields(Config):
         if option.name in accepted(command):
             text = option.metadata["help"] if option.name in used else SUPPRESS
-            add_option(parser, option.name, option.type, getattr(defaults, option.name), text)
+            if option.name == "dataset" and command in ("predict", "evaluate"):
+                parser.add_argument("--dataset", type=str, required=True, help="the path or URI of a table or folder")
+            else:
+                add_option(parser, option.name, option.type, getattr(defaults, option.name), text)
     return parser
 
 
@@ -62,7 +72,7 @@ def from_keywords(command: str, dataset: Any, keywords: dict[str, Any]) -> Confi
     keywords = {name: value for name, value in (keywords | {"dataset": dataset}).items() if value is not None}
     from_file = ["--config", os.fspath(keywords.pop("config"))] if "config" in keywords else []
     objects: dict[str, Any] = {}
-    values = {}
+    values: dict[str, Any] = {}
     for name, value in keywords.items():
         if name not in accepted(command):
             nearest = get_close_matches(name, accepted(command), 1)
@@ -71,9 +81,10 @@ def from_keywords(command: str, dataset: Any, keywords: dict[str, Any]) -> Confi
             values[name] = [_plain_value(name, item, objects) for item in _items(value)]
         else:
             values[name] = _plain_value(name, value, objects)
+    required = ["--dataset", values["dataset"]] if isinstance(values.get("dataset"), str) else []
     parser = config_parser(command, exit_on_error=False)
     try:
-        parsed = parser.parse_object(values, parser.parse_args(from_file)).as_dict()
+        parsed = parser.parse_object(values, parser.parse_args([*from_file, *required])).as_dict()
     except ArgumentError as error:
         raise UserError(str(error)) from None
     return Config(**{name: parsed[name] for name in accepted(command)}, objects=objects)
@@ -98,6 +109,9 @@ def _plain_value(option: str, value: Any, objects: dict[str, Any]) -> Any:
         name = same[0] if same else "DataFrame" if option == "dataset" else f"DataFrame {len(objects) + 2}"
         objects[name] = value
         return name
+    if isinstance(value, tuple) and _is_frame(value[1]):
+        objects[f"DataFrame of {value[0]}"] = value[1]
+        return f"{value[0]}=DataFrame of {value[0]}"
     if isinstance(value, tuple):
         return "=".join(map(str, value))
     if isinstance(value, os.PathLike):

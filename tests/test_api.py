@@ -45,11 +45,10 @@ class Mine(LogisticRegression):
 """
 
 
-def test_a_dataframe_is_read_as_its_table_is(lesions, monkeypatch):
+def test_a_dataframe_is_read_as_its_table_is(lesions, tmp_path, monkeypatch):
     monkeypatch.chdir(lesions.parent)
     frame = pd.read_csv(lesions).assign(patient=np.where(np.arange(120) < 100, np.arange(120) // 2, np.nan))
-    frame.to_csv(table := lesions.parent.parent / "patients.csv")
-    pd.read_csv(table).assign(image=lambda rows: f"{lesions.parent}/" + rows.image).to_csv(table)
+    frame.drop(columns="mask").assign(image=f"{lesions.parent}/" + frame.image).to_csv(table := tmp_path / "t.csv")
     expected = json.loads(command("audit", "--dataset", table, "--json").stdout)
     frames = [frame, frame.set_index("image"), frame.assign(image=frame.image.map(Path)).sample(frac=1, random_state=0)]
     for given in [*frames, frame.astype({"label": "category"})]:
@@ -100,8 +99,8 @@ def test_her_ray_is_left_as_it_was_and_opening_the_run_imports_nothing_of_hers(d
     assert run.results.auc.min() > 0.8 and not (tmp_path / "imported").exists()
 
 
-def test_the_example_notebook(demo_run, tmp_path, monkeypatch):
-    monkeypatch.setenv("CONCEPTRAY_STORE", demo_run.store)
+def test_the_example_notebook(tmp_path, monkeypatch):
+    monkeypatch.setenv("CONCEPTRAY_STORE", str(tmp_path / "store"))
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
     notebook = nbformat.read(ROOT / "examples" / "compare_backbones.ipynb", 4)
     NotebookClient(notebook, timeout=900, resources={"metadata": {"path": tmp_path}}).execute()

@@ -1,5 +1,6 @@
 """Which images belong together, which of them leak across splits, and what predicts the label by accident."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -47,14 +48,17 @@ def leaked_rows(groups: np.ndarray, fold: Fold, external: np.ndarray) -> dict[st
     return {name: part[np.isin(groups[part], earlier)] for name, (part, earlier) in checks.items()}
 
 
+def split_counts(rows: pd.DataFrame, part: np.ndarray) -> dict[str, int]:
+    positives, groups = rows.positive.to_numpy()[part], rows.group.to_numpy()[part]
+    return {"images": len(part), "positives": int(positives.sum()), "groups": len(np.unique(groups))}
+
+
 def audit(rows: pd.DataFrame, folds: list[Fold], linked: dict[str, np.ndarray]) -> dict[str, Any]:
     def leaks(groups: np.ndarray) -> dict[str, set[int]]:
         per_fold = [leaked_rows(groups, fold, external) for fold in folds]
         return {name: {row for found in per_fold for row in found[name].tolist()} for name in per_fold[0]}
 
-    def counts(part: np.ndarray) -> dict[str, int]:
-        return {"images": len(part), "positives": int(positive[part].sum()), "groups": len(np.unique(groups[part]))}
-
+    counts = partial(split_counts, rows)
     positive, groups = rows.positive.to_numpy(), rows.group.to_numpy()
     external = np.flatnonzero((rows.role == "external") & (rows.failure == ""))
     used = np.unique(np.concatenate([part for fold in folds for part in fold.parts().values()]))
@@ -95,13 +99,18 @@ def audit(rows: pd.DataFrame, folds: list[Fold], linked: dict[str, np.ndarray]) 
 
 def warnings_of(found: dict[str, Any]) -> list[str]:
     messages = []
-    if found["leaked_images"]:
+    if found.get("later") and has_leaks(found):
+        messages.append(
+            f"These cases overlap those that shaped the models, which is a leak: {found['leaked_images']:,} images by "
+            f"their pictures, and {found['suspected_leaks']:,} more by their ids, which may match by chance."
+        )
+    elif found["leaked_images"]:
         where = ", ".join(f"{count:,} in {name}" for name, count in found["leaked_by_split"].items() if count)
         messages.append(
             f"The supplied splits leak: {found['leaked_images']:,} images ({where}) share a lesion, patient or picture "
             "with images used before them."
         )
-    if found["suspected_leaks"]:
+    if found["suspected_leaks"] and not found.get("later"):
         messages.append(
             f"The supplied splits probably leak {found['suspected_leaks']:,} image(s) whose picture matches an earlier "
             "one although their lesion ids differ."

@@ -40,6 +40,22 @@ def mark_positives(main: Dataset, positive: Sequence[str], external: Sequence[Da
         dataset.rows["positive"] = dataset.rows.label.isin(chosen)
 
 
+def mark_as_in_training(dataset: Dataset, positive: Sequence[str], trained_on: Sequence[str]) -> None:
+    """A class that training had keeps its side. Any other must be beyond doubt."""
+    unify_spellings(dataset)
+    _refuse_unknown_labels(dataset)
+    wanted, known, classes = {*map(_class_key, positive)}, {*map(_class_key, trained_on)}, _classes(dataset)
+    new = [name for name in classes if _class_key(name) not in known]
+    about_melanoma = any(map(is_melanoma, positive))
+    # If training kept one subtype apart from another, the name of a third does not say where it belongs.
+    takes_subtypes = about_melanoma and not any(map(is_melanoma, known - wanted))
+    clear = {*classes} - {*_doubtful_classes(dataset)} if takes_subtypes else set()
+    if doubtful := [name for name in new if name not in clear]:
+        raise _question(f"Training had no class {some(doubtful, 20)}, which could be positive or negative.", classes)
+    chosen = [name for name in classes if _class_key(name) in wanted or (name in new and is_melanoma(name))]
+    dataset.rows["positive"] = dataset.rows.label.isin(chosen)
+
+
 def unify_spellings(dataset: Dataset) -> None:
     spellings = sorted(dataset.rows.label.unique())
     first = {_class_key(label): label for label in reversed(spellings)}

@@ -9,7 +9,7 @@ from conceptray.io.limits import MAX_ROWS
 
 JPEG_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".jif", ".pjpeg", ".pjp")
 IMAGE_SUFFIXES = (*JPEG_SUFFIXES, ".png", ".bmp", ".dib", ".tif", ".tiff", ".webp")
-CONCEPT, SUBGROUP = "concept:", "subgroup:"
+CONCEPT, SUBGROUP, COVARIATE = "concept:", "subgroup:", "covariate:"
 TEXT_COLUMNS = ("id", "image", "label", "split", "lesion", "patient", "mask", "blackout", "failure")
 ARCHIVE_ID = r"(?:ham|bcn|il|ip|msk\d*)_"  # These ids mean the same lesion or patient in every ISIC release.
 UNUSED = "unused"  # A split for cases outside the benchmark, whose concept labels can still train detectors.
@@ -20,7 +20,8 @@ class Dataset:
     """`rows` has one row per image and the TEXT_COLUMNS, where "" means not given.
 
     `mask` outlines the lesion, `blackout` is the mask to apply before embedding, and `failure` says why a row is
-    left out. Columns that start with CONCEPT hold labels from 0 to 1, or NaN; those with SUBGROUP hold text.
+    left out. Columns that start with CONCEPT hold labels from 0 to 1, or NaN; those with SUBGROUP or COVARIATE
+    hold text.
     """
 
     name: str
@@ -29,6 +30,7 @@ class Dataset:
     synthetic: bool = False
     notes: list[str] = field(default_factory=list)
     not_melanoma: frozenset[str] = frozenset()  # The classes that the publisher defines so, whatever they are called.
+    excluded: dict[str, int] = field(default_factory=dict)  # The listed images that are not among `rows`, by reason.
 
     def __post_init__(self) -> None:
         if self.rows.empty:

@@ -11,6 +11,7 @@ from conceptray.io.errors import UserError
 FOLDS = 5
 HELD_OUT = 0.2  # The share of a validation or test split that is made.
 FOLD_COLUMN = "fold:"
+FINAL = -1  # The number of the fit on all of a cross-validation's cases.
 USEFUL_VALIDATION = 0.1  # A supplied ISIC validation set below this share of training is topped up.
 
 
@@ -27,8 +28,11 @@ class Fold:
         return {"train": self.train, "validation": self.validation, "test": self.test}
 
 
-def make_folds(rows: pd.DataFrame, layout: str) -> list[Fold]:
-    """Keep what is supplied and cut the rest by `group`. Failed images are dropped last, so that they move nothing."""
+def make_folds(rows: pd.DataFrame, layout: str, count: int | None = None) -> list[Fold]:
+    """Keep what is supplied and cut the rest by `group`. Failed images are dropped last, so that they move nothing.
+
+    With a `count`, all the rows are cut into so many folds.
+    """
     split = rows.split.to_numpy(dtype=object)
     supplied = {int(name.removeprefix(FOLD_COLUMN)): rows[name] for name in rows if name.startswith(FOLD_COLUMN)}
     if supplied:
@@ -37,9 +41,9 @@ def make_folds(rows: pd.DataFrame, layout: str) -> list[Fold]:
             number: _with_new_cases(column, rows.group, (share + place / len(supplied)) % 1, len(supplied))
             for place, (number, column) in enumerate(supplied.items())
         }
-    elif layout == "ph2" and (split == "").all():
-        place = (_shares(rows) * FOLDS).astype(int)
-        columns = {number: np.where(place == number, "test", "train") for number in range(FOLDS)}
+    elif count or (layout == "ph2" and (split == "").all()):
+        place = (_shares(rows) * (count or FOLDS)).astype(int)
+        columns = {number: np.where(place == number, "test", "train") for number in range(count or FOLDS)}
     else:
         training, validation = rows.split.isin(("", "train")).to_numpy(), (split == "validation").sum()
         too_few = not validation or (layout == "isic2018" and validation < USEFUL_VALIDATION * training.sum())
@@ -51,6 +55,12 @@ def make_folds(rows: pd.DataFrame, layout: str) -> list[Fold]:
         Fold(number, *(rows.index[usable & (column == name)].to_numpy() for name in ("train", "validation", "test")))
         for number, column in columns.items()
     ]
+
+
+def halves(rows: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    """Two stratified halves, with no group divided."""
+    first = _shares(rows) < 0.5
+    return rows.index[first].to_numpy(), rows.index[~first].to_numpy()
 
 
 def _cut(share: np.ndarray, validation: float, test: float) -> np.ndarray:
@@ -76,15 +86,15 @@ def _shares(rows: pd.DataFrame) -> np.ndarray:
     return spread_groups(groups, rows.label.to_numpy(), rows.positive.to_numpy())
 
 
-def check_classes(folds: list[Fold], positive: np.ndarray) -> None:
+def check_classes(folds: list[Fold], positive: np.ndarray, trains: bool = True) -> None:
     for fold in folds:
         for name, part in fold.parts().items():
             counts = int(positive[part].sum()), int((~positive[part]).sum())
-            optional = name == "validation" and len(folds) > 1 and not len(part)
+            optional = not len(part) and name != "test" and (not trains or (name == "validation" and len(folds) > 1))
             if min(counts) < (2 if name == "train" else 1) and not optional:
                 raise UserError(
                     f"The {name} split has {counts[0]} positive and {counts[1]} negative images. Each split needs both "
-                    "classes, and training two of each. Add images or change the splits."
+                    "classes, and training two of each. Add images, or change the splits or --folds."
                 )
 
 

@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from conceptray.data.audit import components, leaked_rows, links
+from conceptray.data.audit import components, leaked_rows, links, split_counts
 from conceptray.data.manifest import Dataset
-from conceptray.data.splits import Fold, make_folds
+from conceptray.data.readers.groupings import identifiers
+from conceptray.data.splits import FINAL, Fold, make_folds
 
 LENDERS_TEST_SHARE = 0.2
+UNITS = ("image", "lesion", "patient")
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,21 @@ class Study:
     folds: list[Fold] = field(default_factory=list)
     audit: dict[str, Any] = field(default_factory=dict)
     concept_labels: pd.DataFrame = field(default_factory=pd.DataFrame)
+    fold_count: int | None = None  # Of a cross-validation that was asked for.
+    unit: str = "image"
+    test_name: str = "test"  # It is "external" where saved models are tested on later data.
+
+    @property
+    def fits(self) -> list[Fold]:
+        """The folds, and after a cross-validation one more, which trains on all the cases."""
+        if not self.fold_count:
+            return self.folds
+        everyone = self.usable("main")
+        return [*self.folds, Fold(FINAL, everyone, everyone[:0], everyone[:0])]
+
+    @property
+    def saved_fold(self) -> Fold:
+        return self.fits[-1] if self.fold_count else self.folds[0]
 
     @property
     def main(self) -> Dataset:
@@ -48,17 +65,35 @@ class Study:
             if not (lender.split == "test").any():  # Some of its labels must be kept back to test the detectors.
                 kept = lender.group.drop_duplicates().sample(frac=LENDERS_TEST_SHARE, random_state=0)
                 rows.loc[(rows.dataset == name) & rows.group.isin(kept), "split"] = "test"
-        return replace(self, rows=rows, folds=make_folds(rows[rows.role == "main"], self.main.layout))
+        return replace(self, rows=rows, folds=make_folds(rows[rows.role == "main"], self.main.layout, self.fold_count))
+
+    def with_folds(self, folds: list[Fold]) -> "Study":
+        counts = {name: split_counts(self.rows, part) for name, part in folds[0].parts().items()}
+        return replace(self, folds=folds, audit=self.audit | {"splits": counts})
+
+    def case_names(self, unit: str) -> pd.Series:
+        """The name of each row's image, lesion or patient, as the table spells it. For a blank, the finer serves."""
+        rows = self.rows
+        names = rows.id
+        for kind in UNITS[1 : UNITS.index(unit) + 1]:
+            spelling = rows.get(f"{kind}_spelling", rows[kind]).fillna(rows[kind])
+            spelling = spelling.groupby([rows.dataset, rows[kind]]).transform("first")
+            spelling = spelling.where(identifiers(spelling) == identifiers(rows[kind]), rows[kind])
+            names = names.mask(rows[kind] != "", spelling)
+        return names
 
     def usable(self, role: str) -> np.ndarray:
         return np.flatnonzero((self.rows.role == role) & (self.rows.failure == ""))
 
     def scored(self, fold: Fold) -> np.ndarray:
-        return np.concatenate([fold.test, self.usable("external")])
+        """After a cross-validation, only the final model meets the external sets."""
+        meets_them = not self.fold_count or fold.number == FINAL
+        return np.concatenate([fold.test, self.usable("external")]) if meets_them else fold.test
 
     def leaked(self, fold: Fold) -> np.ndarray:
         found = leaked_rows(self.rows.group.to_numpy(), fold, self.usable("external"))
-        return np.concatenate([found["test"], found["external"]])
+        seen_before = np.flatnonzero(self.rows.get("seen_before", []))
+        return np.concatenate([found["test"], found["external"], seen_before])
 
     def concept_rows(self, fold: Fold) -> tuple[np.ndarray, np.ndarray]:
         """The rows whose concept labels may train detectors, and the rows that test them."""
@@ -71,7 +106,7 @@ class Study:
         # Validation's concept labels are needed as a test only where the test rows lack some.
         in_validation = self.concept_labels.iloc[fold.validation].notna().any()
         in_test = self.concept_labels.iloc[fold.test].notna().any()
-        (test if (in_validation & ~in_test).any() else train).append(fold.validation)
+        (test if len(fold.train) and (in_validation & ~in_test).any() else train).append(fold.validation)
         return np.concatenate(train), np.concatenate(test)
 
     def withheld_from_lenders(self, fold: Fold) -> np.ndarray:

@@ -65,9 +65,8 @@ class Cluster(ExitStack):
             import ray
             from ray.util.annotations import RayDeprecationWarning
 
-            self.enter_context(warnings.catch_warnings())
-            warnings.filterwarnings("ignore", module=r"ray\b")
-            warnings.filterwarnings("ignore", category=RayDeprecationWarning)
+            self.enter_context(_ignoring(module=r"ray\b"))
+            self.enter_context(_ignoring(category=RayDeprecationWarning))
             if ray.is_initialized():  # It is the user's, and stays up.
                 joining = True
             else:
@@ -201,3 +200,14 @@ def _environment(values: dict[str, str]) -> Iterator[None]:
         for name, value in before.items():
             os.environ.pop(name, None)
             os.environ.update({} if value is None else {name: value})
+
+
+@contextmanager
+def _ignoring(**which: Any) -> Iterator[None]:
+    """Unlike `catch_warnings`, it keeps the filters that modules add as they are imported meanwhile."""
+    warnings.filterwarnings("ignore", **which)
+    added = warnings.filters[0]
+    try:
+        yield
+    finally:
+        warnings.filters = [own for own in warnings.filters if own is not added]

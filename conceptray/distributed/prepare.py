@@ -22,44 +22,49 @@ Prepared = dict[TaskName, "ObjectRef[dict[str, Task]]"]
 
 
 def prepare_on_workers(
-    cluster: Cluster, assignments: dict[TaskName, Assignment], windows: Callable[[str], list[Window]]
+    cluster: Cluster, assignments: dict[TaskName, Assignment], windows: Callable[[str, str], list[Window]]
 ) -> Prepared:
-    by_backbone: dict[str, dict[int, list[Assignment]]] = defaultdict(lambda: defaultdict(list))
-    for (backbone, fold, _), assignment in assignments.items():
-        by_backbone[backbone][fold].append(assignment)
-    done: dict[tuple[str, int], ObjectRef] = {}
+    """`windows` locates the features of a backbone and a method."""
+    # The tasks that have the same features and fold are prepared together.
+    jobs: dict[tuple[str, int], list[TaskName]] = defaultdict(list)
+    for (backbone, fold, method), assignment in assignments.items():
+        jobs[assignment.inputs.images.features.key, fold].append((backbone, fold, method))
+    prepared: Prepared = {}
     cluster.connect()
 
-    def left() -> list[str]:
-        return [name for name, folds in by_backbone.items() if any((name, fold) not in done for fold in folds)]
+    def left() -> list[tuple[str, int]]:
+        return [job for job, names in jobs.items() if names[0] not in prepared]
 
-    def attempt(backbones: list[str], _: int) -> None:
+    def attempt(work: list[tuple[str, int]], setbacks: int) -> None:
         import ray
 
-        jobs = sum(len(by_backbone[name]) for name in backbones)
-        resources, cpus = cluster.share_of_a_node(jobs)
+        resources, cpus = cluster.share_of_a_node(len(work))
         read = ray.remote(num_cpus=1, resources=resources)(_read)
         prepare = ray.remote(num_cpus=cpus, resources=resources, num_returns=2)(_prepare)
-        pending = {}
-        for name in backbones:
-            stored = [read.remote(window) for window in windows(name)]
-            for fold, own in by_backbone[name].items():
-                pending[name, fold] = prepare.remote(ship(own), stored, cpus, *stored[:1])
-        for key, (tasks, receipt) in pending.items():
+        stored, pending = {}, {}
+        for features, fold in work:
+            names = jobs[features, fold]
+            if features not in stored:
+                backbone, _, method = names[0]
+                stored[features] = [read.remote(window) for window in windows(backbone, method)]
+            shipped = ship([assignments[name] for name in names])
+            pending[features, fold] = prepare.remote(shipped, stored[features], cpus, stored[features][0])
+        del stored  # So that Ray can free the features as soon as they have been used.
+        for job, (tasks, receipt) in pending.items():
             ray.get(receipt)  # Waits and raises, without bringing the arrays here.
-            done[key] = tasks
+            prepared.update(dict.fromkeys(jobs[job], tasks))
             advance(1)
 
-    with terminal.stage("Preparing features and concept detectors", sum(map(len, by_backbone.values()))) as advance:
+    with terminal.stage("Preparing features and concept detectors", len(jobs)) as advance:
         until_stored("Preparing", left(), attempt, left)
-    return {(backbone, fold, method): done[backbone, fold] for backbone, fold, method in assignments}
+    return prepared
 
 
 def _read(window: Window) -> object:
     return window()
 
 
-def _prepare(shipped: Shipped, stored: list["ObjectRef"], cpus: int, *_: object) -> tuple[dict[str, Task], bool]:
+def _prepare(shipped: Shipped, stored: list["ObjectRef"], cpus: int, _: object) -> tuple[dict[str, Task], bool]:
     """The first window is also passed by itself, so that Ray starts this task once it is read, and beside it."""
     import ray
     from threadpoolctl import threadpool_limits

@@ -1,7 +1,7 @@
 """What the backbones made of a study's images. It comes a window at a time, since all of it may not fit in memory."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -18,13 +18,14 @@ class Features:
     embedding: np.ndarray  # The first backbone's unit vector.
     penultimate: np.ndarray  # Its layer before the projection.
     layers: np.ndarray  # Each backbone's embedding and pooled middle layers, side by side.
+    covariates: np.ndarray  # NaN for a blank.
 
     @classmethod
     def of(cls, backbones: Sequence[dict[str, np.ndarray]]) -> "Features":
         """From the store's COLUMNS of each backbone."""
         parts = [columns[name] for columns in backbones for name in ("embedding", "middle")]
         layers = np.concatenate(parts, axis=1, dtype=np.float16)
-        return cls(backbones[0]["embedding"], backbones[0]["penultimate"], layers)
+        return cls(backbones[0]["embedding"], backbones[0]["penultimate"], layers, np.empty((len(layers), 0)))
 
     def __len__(self) -> int:
         return len(self.layers)
@@ -41,18 +42,23 @@ class FeatureTable:
     """A row for each image of a study. `key` covers the images, the weights and the preprocessing."""
 
     key: str
+    covariates: np.ndarray
     windows: Sequence[Window] = field(default=(), compare=False)
 
     def __iter__(self) -> Iterator[Features]:
-        return (read() for read in self.windows)
+        start = 0
+        for read in self.windows:
+            window = read()
+            yield replace(window, covariates=self.covariates[start : start + len(window)])
+            start += len(window)
 
-    def map(self, function: Callable[[Features], np.ndarray], count: int) -> np.ndarray:
-        """The function's result for all `count` rows. It is filled in place, since it can be gigabytes."""
+    def map(self, function: Callable[[Features], np.ndarray]) -> np.ndarray:
+        """The function's result for every row. It is filled in place, since it can be gigabytes."""
         start = 0
         for window in self:
             values = function(window)
             if not start:
-                result = np.empty((count, *values.shape[1:]), values.dtype)
+                result = np.empty((len(self.covariates), *values.shape[1:]), values.dtype)
             result[start : start + len(window)] = values
             start += len(window)
         return result
@@ -69,10 +75,10 @@ class FeatureTable:
         return Features(**taken)
 
 
-def stored_windows(backbones: list[Selection]) -> list[Window]:
+def stored_windows(backbones: list[Selection], size: int = WINDOW) -> list[Window]:
     """`backbones` locates the same images in each backbone's table."""
-    starts = range(0, len(backbones[0].keys), WINDOW)
-    return [partial(_read, [selection[start : start + WINDOW] for selection in backbones]) for start in starts]
+    starts = range(0, len(backbones[0].keys), size)
+    return [partial(_read, [selection[start : start + size] for selection in backbones]) for start in starts]
 
 
 def _read(backbones: list[Selection]) -> Features:

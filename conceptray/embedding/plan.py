@@ -9,11 +9,14 @@ import pandas as pd
 
 from conceptray.embedding.backbones import Backbone
 from conceptray.embedding.store import WINDOW, Store, Table
+from conceptray.embedding.views import CENTRE
 from conceptray.io.fingerprints import fingerprints
 
 CHUNK = 256
 FACTS = "facts/2"
-MEASUREMENTS = "measurements/2"
+OUTLINES = "outlines/1"
+MEASUREMENTS = "measurements/3"
+LESION_VIEW = 1  # Raise this, and the two tables above, when an outline or its view would change.
 FAILURES = "failures/2"
 SCALED = ", scaled from "  # In the `numbers` of a vector whose image did not fill its 16 bits.
 
@@ -23,20 +26,27 @@ class Recipe:
     """What to compute for each image."""
 
     store: Store
-    backbones: tuple[Backbone, ...] = ()
+    sights: tuple[tuple[Backbone, str], ...] = ()  # Each backbone, and a view that it is shown.
     precision: str = "auto"
     masked: bool = False
     segmenter: str | None = None
     facts: bool = False
+    outlines: bool = False
     measurements: bool = False
 
-    def embeddings(self, backbone: Backbone) -> str:
-        return backbone.table("embeddings", self.precision, self.masked)
+    def embeddings(self, backbone: Backbone, view: str = CENTRE) -> str:
+        if view == CENTRE:
+            return backbone.table("embeddings", self.precision, self.masked)
+        return backbone.table("lesions", self.precision, self.masked, LESION_VIEW)
+
+    def vector_tables(self) -> dict[str, tuple[Backbone, str]]:
+        return {self.embeddings(*sight): sight for sight in self.sights}
 
     def key_columns(self) -> dict[str, str]:
         """Each table, and the column of the keyed images that names its rows."""
-        tables = {self.embeddings(backbone): "key" for backbone in self.backbones}
+        tables = dict.fromkeys(self.vector_tables(), "key")
         tables |= {FACTS: "image_key"} if self.facts else {}
+        tables |= {OUTLINES: "image_key"} if self.outlines else {}
         return tables | ({MEASUREMENTS: "measurement_key"} if self.measurements else {})
 
 
@@ -66,6 +76,18 @@ def add_keys(images: pd.DataFrame, segmenter: str | None = None) -> pd.DataFrame
         measurement_key=(image + "+" + mask).where(mask != "", ""),
         failure=failure,
     )
+
+
+def measuring_outlines(images: pd.DataFrame) -> pd.DataFrame:
+    """An image without a mask is measured within its outline."""
+    return images.assign(measurement_key=images.measurement_key.mask(images["mask"] == "", images.image_key))
+
+
+def with_outlines(images: pd.DataFrame, store: Store) -> pd.DataFrame:
+    """Add the columns of `Picture.outline_facts`."""
+    usable = images[images.failure == ""]
+    facts = store.table(OUTLINES).load(usable.image_key, ["outline_problem", "in_centre", "aspect"])
+    return images.join(pd.DataFrame(facts, usable.index, ["outline_problem", "in_centre", "aspect"]))
 
 
 def with_failures(images: pd.DataFrame, store: Store) -> pd.DataFrame:
@@ -102,8 +124,8 @@ def forget_misread(images: pd.DataFrame, recipe: Recipe) -> bool:
     facts = recipe.store.table(FACTS).index("bits")
     shallow = images.key[images.image_key.isin(facts.key[facts.bits.astype(int) > 0])]
     forgotten = False
-    for backbone in recipe.backbones if len(shallow) else ():
-        table = recipe.store.table(recipe.embeddings(backbone))
+    for name in recipe.vector_tables() if len(shallow) else ():
+        table = recipe.store.table(name)
         index = table.index("numbers")
         misread = index[index.key.isin(shallow) & ~index.numbers.str.contains(SCALED)]
         table.remove(misread)

@@ -5,42 +5,59 @@ from contextlib import contextmanager
 
 import numpy as np
 import torch
-from PIL import Image
 
 from conceptray.data.images.decode import black_out, decode_image, decode_mask, read_file
 from conceptray.embedding.backbones import Backbone, with_same_weights
 from conceptray.embedding.encoder import ImageEncoder
 from conceptray.embedding.features import COLUMNS, Features
 from conceptray.embedding.segmenter import load_segmenter
+from conceptray.embedding.towers.pooling import recording_tokens
+from conceptray.embedding.views import Picture
 from conceptray.io.errors import BadImage
-
-BATCH = 16
 
 
 class ImageReader:
-    def __init__(self, backbones: list[Backbone], precision: str, segmenter: str | None):
-        self.precision = precision
+    def __init__(self, backbones: list[Backbone], precision: str, segmenter: str | None, view: str):
+        self.precision, self.view = precision, view
         self.encoders = [ImageEncoder(with_same_weights(backbone), precision) for backbone in backbones]
         self.segmenter = load_segmenter(segmenter) if segmenter else None
 
-    def features(self, images: list[str], masks: list[str]) -> Features:
-        vectors: list[list[dict[str, np.ndarray]]] = [[] for _ in self.encoders]
-        with one_thread():
-            for start in range(0, len(images), BATCH):
-                rows = range(start, min(start + BATCH, len(images)))
-                pictures = [self._picture(images[row], masks[row] if masks else None) for row in rows]
-                for encoder, found in zip(self.encoders, vectors, strict=True):
-                    found += encoder.embed([encoder.prepare(picture) for picture in pictures])
-        return Features.of([{name: np.stack([row[name] for row in found]) for name in COLUMNS} for found in vectors])
-
-    def _picture(self, image: str, mask: str | None) -> Image.Image:
+    def picture(self, image: str, mask: str | None = None) -> Picture:
         try:
             decoded = decode_image(read_file(image), self.precision == "fp32")
             if self.segmenter:
-                return black_out(decoded.image, self.segmenter.mask(decoded.image))
-            return black_out(decoded.image, decode_mask(read_file(mask), decoded)) if mask else decoded.image
+                with one_thread():
+                    return Picture(decoded.image, black_out(decoded.image, self.segmenter.mask(decoded.image)))
+            if mask:
+                return Picture(decoded.image, black_out(decoded.image, decode_mask(read_file(mask), decoded)))
+            return Picture(decoded.image)
         except BadImage as error:
             raise BadImage(f"{image}: {error}.") from None
+
+    def features(self, pictures: list[Picture]) -> Features:
+        backbones = []
+        for encoder in self.encoders:
+            with one_thread():
+                rows = encoder.embed([picture.pixels(encoder, self.view) for picture in pictures])
+            backbones.append({name: np.stack([row[name] for row in rows]) for name in COLUMNS})
+        return Features.of(backbones)
+
+    def tokens(self, pictures: list[Picture]) -> list[list[tuple[int, np.ndarray]]]:
+        """For each picture and tapped layer: where it starts in `Features.layers`, and its patches × width."""
+        found: list[list[tuple[int, np.ndarray]]] = [[] for _ in pictures]
+        end = 0
+        for encoder in self.encoders:
+            for first in range(0, len(pictures), encoder.batch):
+                batch = pictures[first : first + encoder.batch]
+                with one_thread(), recording_tokens() as layers:
+                    row, *_ = encoder.embed([picture.pixels(encoder, self.view) for picture in batch])
+                start = end + len(row["embedding"])
+                for layer in layers:
+                    for place in range(len(batch)):
+                        found[first + place].append((start, layer[place].float().numpy()))
+                    start += 2 * layer.shape[-1]
+            end += len(row["embedding"]) + len(row["middle"])
+        return found
 
 
 @contextmanager

@@ -3,8 +3,8 @@
 import json
 import os
 from collections import defaultdict
-from collections.abc import Hashable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
@@ -13,7 +13,18 @@ import pandas as pd
 from conceptray.data.images.canary import Canary
 from conceptray.data.images.decode import Decoded, black_out, decode_image, decode_mask
 from conceptray.data.images.signature import signature
-from conceptray.embedding.plan import FACTS, FAILURES, MEASUREMENTS, SCALED, Item, Recipe, count, missing_chunks
+from conceptray.embedding.plan import (
+    FACTS,
+    FAILURES,
+    MEASUREMENTS,
+    OUTLINES,
+    SCALED,
+    Item,
+    Recipe,
+    count,
+    missing_chunks,
+)
+from conceptray.embedding.views import Picture
 from conceptray.io import files, terminal
 from conceptray.io.errors import BadImage, UserError
 from conceptray.io.limits import MAX_IMAGE_BYTES
@@ -27,8 +38,8 @@ class Worker:
 
     def __init__(self, recipe: Recipe, threads: int, gpu_share: float = 0, needs_gpu: bool = False):
         self.recipe, self.canary, self.gpu_fault = recipe, Canary(), ""
-        self.encoders, self.segmenter = {}, None
-        if recipe.backbones:  # The audit needs no torch.
+        self.encoders, self.segmenter, self.tables = {}, None, recipe.vector_tables()
+        if recipe.sights:  # The audit needs no torch.
             import torch
 
             from conceptray.embedding.encoder import ImageEncoder
@@ -43,7 +54,8 @@ class Worker:
             if self.gpu_fault and needs_gpu:
                 raise UserError(f"A GPU was asked for, but {self.gpu_fault}")
             device = "cuda" if gpu_share and not self.gpu_fault else "cpu"
-            self.encoders = {recipe.embeddings(b): ImageEncoder(b, recipe.precision, device) for b in recipe.backbones}
+            by_backbone = {own: ImageEncoder(own, recipe.precision, device) for own in dict(recipe.sights)}
+            self.encoders = {name: by_backbone[backbone] for name, (backbone, _) in self.tables.items()}
             self.segmenter = load_segmenter(recipe.segmenter) if recipe.segmenter else None
         self.batch = max([16, *(encoder.batch for encoder in self.encoders.values())])
         self.cores = ThreadPoolExecutor(threads)
@@ -72,54 +84,63 @@ class Worker:
         for item in batch:
             try:
                 decoded = decode_image(contents[item.image].result(), self.recipe.precision == "fp32")
-                prepared = self._prepare(item, decoded, contents)
+                picture = self._picture(item, decoded, contents)
             except BadImage as error:
                 rows.append((FAILURES, {"id": item.id, "key": item.key, "reason": str(error)}))
                 continue
             for name, key in item.wanted.items():
                 identity = {"id": item.id, "key": key}
-                if name in prepared:
-                    numbers = self.encoders[name].numbers + (f"{SCALED}{decoded.bits} bits" if decoded.bits else "")
-                    inputs[name].append((identity | {"numbers": numbers}, prepared[name]))
+                if name in self.encoders:
+                    encoder, (_, view) = self.encoders[name], self.tables[name]
+                    numbers = encoder.numbers + (f"{SCALED}{decoded.bits} bits" if decoded.bits else "")
+                    inputs[name].append((identity | {"numbers": numbers}, picture.pixels(encoder, view)))
+                elif name == FACTS:
+                    rows.append((name, identity | _facts(decoded)))
+                elif name == OUTLINES:
+                    rows.append((name, identity | picture.outline_facts()))
                 else:
-                    values = _facts(decoded) if name == FACTS else self._measure(item, decoded, contents)
-                    rows.append((name, identity | values))
+                    rows.append((name, identity | self._measure(item, decoded, picture, contents)))
         for name, pairs in inputs.items():
             encoder = self.encoders[name]
             for (identity, _), vectors in zip(pairs, encoder.embed([pixels for _, pixels in pairs]), strict=True):
                 rows.append((name, identity | vectors))
         return rows
 
-    def _prepare(self, item: Item, decoded: Decoded, contents: Contents) -> dict[str, Any]:
-        encoders = {name: encoder for name, encoder in self.encoders.items() if name in item.wanted}
-        image = decoded.image
-        if encoders and self.segmenter:
-            image = black_out(image, self.segmenter.mask(image))
-        elif encoders and item.blackout:
-            image = black_out(image, decode_mask(contents[item.blackout].result(), decoded))
-        shared: dict[Hashable, Any] = {}
-        for encoder in encoders.values():
-            if encoder.preparation not in shared:
-                shared[encoder.preparation] = encoder.prepare(image)
-        return {name: shared[encoder.preparation] for name, encoder in encoders.items()}
+    def _picture(self, item: Item, decoded: Decoded, contents: Contents) -> Picture:
+        image, is_embedded = decoded.image, bool(self.encoders.keys() & item.wanted.keys())
+        if is_embedded and self.segmenter:
+            return Picture(image, black_out(image, self.segmenter.mask(image)))
+        if is_embedded and item.blackout:
+            return Picture(image, black_out(image, decode_mask(contents[item.blackout].result(), decoded)))
+        return Picture(image)
 
-    def _measure(self, item: Item, decoded: Decoded, contents: Contents) -> dict[str, str]:
-        """A bad mask costs the image its measured labels, and not its place in the dataset."""
+    def _measure(self, item: Item, decoded: Decoded, picture: Picture, contents: Contents) -> dict[str, str]:
+        """A bad mask or outline costs the image its measured labels, and not its place in the dataset."""
         from conceptray.data.images.measure import measure
 
         try:
-            mask = decode_mask(contents[item.mask].result(), decoded)
+            if item.mask:
+                mask = decode_mask(contents[item.mask].result(), decoded)
+            elif picture.outline.problem:
+                raise BadImage(picture.outline.problem)
+            else:
+                mask = picture.outline.mask(decoded.image.size)
             return {"values": json.dumps(measure(decoded.image, mask)), "problem": ""}
         except BadImage as error:
             return {"values": "{}", "problem": str(error)}
 
 
-def fill_store_here(images: pd.DataFrame, recipe: Recipe) -> int:
+def fill_store_here(images: pd.DataFrame, recipe: Recipe, cpus: int | None = None) -> int:
     """Without Ray, on this machine's cores. Returns the number of images that had to be read."""
     chunks = missing_chunks(images, recipe)
     if total := count(chunks):
-        worker = Worker(recipe, min(os.cpu_count() or 1, 8))
-        with terminal.stage(f"Reading {total:,} images", total) as advance:
+        with ExitStack() as stack:
+            if recipe.sights:  # The worker sets torch to one thread, and this is the user's process.
+                from conceptray.embedding.reader import one_thread
+
+                stack.enter_context(one_thread())
+            worker = Worker(recipe, min(cpus or os.cpu_count() or 1, 8))
+            advance = stack.enter_context(terminal.stage(f"Reading {total:,} images", total))
             for chunk in chunks:
                 worker(chunk)
                 advance(len(chunk))

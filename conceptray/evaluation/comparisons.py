@@ -10,7 +10,6 @@ from conceptray.evaluation.scoreboard import LARGEST, Arm, Mean, Scoreboard
 COLUMNS = ["dataset", "split", "backbone", "method", "strategy", "other_backbone", "other_method", "other_strategy"]
 COLUMNS += ["metric", "own", "other", "difference", "low", "high", "p", "p_holm"]
 COLUMNS += ["positive_groups", "negative_groups", "withheld"]
-CONTROL = "random directions"
 
 
 def comparisons(board: Scoreboard, featured: list[Arm]) -> pd.DataFrame:
@@ -20,10 +19,11 @@ def comparisons(board: Scoreboard, featured: list[Arm]) -> pd.DataFrame:
         done = [earlier.model() for earlier in featured[: place + 1]]
         for arm, mean in board.means.items():
             own = model._replace(dataset=arm.dataset, split=arm.split)
-            if arm.size == LARGEST and arm.model() not in done:
+            if arm.size == LARGEST and arm.model() not in done and own in board.means:
                 rows += _compare(own, board.means[own], arm, mean)
-    for arm, control in board.controls.items():
-        rows += _compare(arm, board.means[arm], arm._replace(strategy=CONTROL), control)
+    for arm in board.largest:
+        for kind, control in board.controls(arm).items():
+            rows += _compare(arm, board.means[arm], arm._replace(strategy=kind), control)
     table = pd.DataFrame(rows, columns=COLUMNS)
     table["p_holm"] = table.groupby(["dataset", "metric"]).p.transform(lambda p: holm(p.to_numpy()))
     return table

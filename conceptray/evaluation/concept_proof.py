@@ -19,7 +19,7 @@ from conceptray.evaluation.fidelity import (
     standing,
 )
 from conceptray.evaluation.held_out import HeldOutConcepts
-from conceptray.evaluation.predictions import ConceptScores, Trial
+from conceptray.evaluation.predictions import RANDOM_CONTROL, ConceptScores, Trial
 from conceptray.io.naming import plain
 
 COLUMNS = [
@@ -27,7 +27,7 @@ COLUMNS = [
     *("source", "checked_against", "split", "present", "absent", "validated", "collapse"),
     *("present_groups", "absent_groups", "auc_to_pass", "standing"),
 ]
-RANDOM, DIAGNOSIS = "random directions", "diagnosis score"
+DIAGNOSIS = "diagnosis score"
 Row = dict[str, Any]
 
 
@@ -60,10 +60,10 @@ class _Exam:
         held_out = self.held_out[trial.fold]
         test_rows = next(iter(held_out.places.values()))
         names = {"trial": trial.name, "backbone": trial.backbone, "method": trial.method, "fold": trial.fold}
-        for kind, values in (("", scores.values), (RANDOM, scores.random), (DIAGNOSIS, scores.diagnosis)):
+        for kind, values in (("", scores.values), (RANDOM_CONTROL, scores.random), (DIAGNOSIS, scores.diagnosis)):
             if values is None:
                 continue
-            in_one_direction = 1.0 if kind == DIAGNOSIS else collapse(values[test_rows])
+            in_one_direction = 1.0 if kind == DIAGNOSIS else collapse(values[test_rows, : len(sources)])
             shared = names | {"control": bool(kind), "control_kind": kind, "collapse": in_one_direction}
             for place, (concept, source) in enumerate(sources.items()):
                 checks = self._checks(concept, values if kind == DIAGNOSIS else values[:, place], trial.fold)

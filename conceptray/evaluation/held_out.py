@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from conceptray.evaluation.intervals import Evidence
-from conceptray.evaluation.metrics import metrics
 from conceptray.evaluation.predictions import Predictions
+from conceptray.evaluation.units import Units
+from conceptray.evaluation.verdicts import Verdicts
 
 
 @dataclass(frozen=True)
@@ -17,24 +17,23 @@ class HeldOutCases:
     dataset: str
     split: str  # test or external
     synthetic: bool
-    places: np.ndarray  # Among the fold's scored rows.
-    ids: np.ndarray
-    positive: np.ndarray
-    leaked: np.ndarray
-    subgroups: pd.DataFrame
-    groups: np.ndarray  # Numbered over the dataset's scored rows in all folds.
+    places: np.ndarray  # Of its images, among the fold's scored rows.
+    units: Units | None  # Of those images, where a case is more than one.
+    cases: pd.DataFrame  # As `Verdicts` has them. Groups are numbered over the dataset's cases in all folds.
     group_count: int
     crossed: bool  # Other folds train on these rows.
 
-    def scores(self, predictions: Predictions) -> np.ndarray:
-        return predictions.scores[self.places]
+    def combine(self, scores: np.ndarray) -> np.ndarray:
+        """From a score for each of the fold's scored rows to one for each of these cases."""
+        return self.units.scores(scores[self.places]) if self.units else scores[self.places]
 
-    def measure(self, predictions: Predictions, trained: bool) -> tuple[dict[str, float], Evidence]:
-        scores = self.scores(predictions)
-        predicted = predictions.rule.decide(scores)
+    def verdicts(self, predictions: Predictions, undecided: np.ndarray, trained: bool) -> Verdicts:
+        scores, rule = self.combine(predictions.scores), predictions.rule
+        undecided = ~self.units.any(~undecided[self.places]) if self.units else undecided[self.places]
         crossed = self.crossed and trained
-        evidence = Evidence.of(self.positive, scores, predicted, self.groups, self.group_count, crossed)
-        return metrics(self.positive, scores, predicted), evidence
+        return Verdicts(
+            self.cases, scores, rule.logits(scores), rule.decide(scores), undecided, self.group_count, crossed
+        )
 
 
 @dataclass(frozen=True)

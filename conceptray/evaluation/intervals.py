@@ -1,6 +1,6 @@
 """Intervals and paired tests that count independent groups, and hold where those are few."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -31,6 +31,8 @@ class Evidence:
     weights: np.ndarray  # The group's share of the class's images.
     hits: np.ndarray  # Its part of the class's right decisions.
     placements: np.ndarray  # Its part of the AUC.
+    calls: np.ndarray  # Its share of the images that are called negative, and of those called positive.
+    right_calls: np.ndarray
     inflation: float = 1  # Multiplies every variance.
 
     @classmethod
@@ -55,11 +57,16 @@ class Evidence:
             np.bincount(cells, values, 2 * group_count).reshape(2, -1)
             for values in (weights, weights * (predicted == labels), placements)
         )
-        return cls(weights, hits, placements, CROSSED_INFLATION if crossed else 1)
+        shares = 1 / np.where(predicted, predicted.sum(), (~predicted).sum())
+        calls, right_calls = (
+            np.bincount(predicted * group_count + groups, values, 2 * group_count).reshape(2, -1)
+            for values in (shares, shares * (predicted == labels))
+        )
+        return cls(weights, hits, placements, calls, right_calls, CROSSED_INFLATION if crossed else 1)
 
     def __add__(self, other: "Evidence") -> "Evidence":
-        sums = self.weights + other.weights, self.hits + other.hits, self.placements + other.placements
-        return Evidence(*sums, self.inflation)
+        sums = {name: getattr(self, name) + getattr(other, name) for name in vars(self) if name != "inflation"}
+        return replace(self, **sums)
 
     def counts(self) -> dict[str, Any]:
         """The groups of each class, and the reason for withholding intervals and tests, which is mostly empty."""
@@ -99,6 +106,18 @@ def intervals(evidence: Evidence) -> dict[str, Any]:
     for metric, (low, high) in found.items():
         bounds |= {f"{metric}_low": float(low), f"{metric}_high": float(high)}
     return bounds | counts
+
+
+def predictive_intervals(evidence: Evidence) -> dict[str, float]:
+    """PPV and NPV are sensitivity and specificity with the truth and the verdict swapped."""
+    swapped = replace(evidence, weights=evidence.calls, hits=evidence.right_calls)
+    rates, pulls = swapped.linearised(swapped.hits)
+    groups = swapped.effective_groups()
+    bounds: dict[str, float] = {}
+    for name, side in (("ppv", POSITIVE), ("npv", NEGATIVE)):
+        low, high = _share_interval(rates[side], pulls[side], groups[side], evidence.inflation).tolist()
+        bounds |= {f"{name}_low": low, f"{name}_high": high}
+    return bounds
 
 
 def _share_interval(share: float, pulls: np.ndarray, groups: float, inflation: float) -> np.ndarray:

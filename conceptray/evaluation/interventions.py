@@ -31,7 +31,8 @@ def intervention_curve(
         known = ~np.isnan(truth)
         if dataset != held_out.main_dataset or not known.any():
             continue
-        urgency = np.where(known, head.influence * values * (1 - values), -1)
+        detected = values[:, : truth.shape[1]]
+        urgency = np.where(known, head.influence * detected * (1 - detected), -1)
         turn = np.argsort(np.argsort(-urgency, axis=1, kind="stable"), axis=1)
         curve = []
         for count in range(known.sum(1).max() + 1):

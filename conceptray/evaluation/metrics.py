@@ -21,6 +21,19 @@ def auc(labels: np.ndarray, scores: np.ndarray) -> float:
     return float(pairs_won(labels, scores)[labels].sum() / pairs) if pairs else np.nan
 
 
+def confusion(labels: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
+    cleared, alarms, missed, found = np.bincount(2 * labels + predicted, minlength=4).tolist()
+    return {
+        "ppv": found / (found + alarms or np.nan),
+        "npv": cleared / (cleared + missed or np.nan),
+        "true_positives": found,
+        "false_positives": alarms,
+        "true_negatives": cleared,
+        "false_negatives": missed,
+        "number_needed_to_excise": (found + alarms) / (found or np.nan),
+    }
+
+
 def metrics(labels: np.ndarray, scores: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
     right = predicted == labels
     sensitivity, specificity = (float(right[side].mean()) if side.any() else np.nan for side in (labels, ~labels))

@@ -5,7 +5,11 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy.special import expit
 
+from conceptray.data.splits import FINAL
 from conceptray.io.naming import slug
+
+GIVEN = "given"  # In place of a backbone's name, for scores that the user brought.
+RANDOM_CONTROL, MEASUREMENTS_CONTROL = "random directions", "the measurements alone"
 
 
 @dataclass(frozen=True)
@@ -27,8 +31,9 @@ class Trial:
 
     @property
     def name(self) -> str:
+        fold = "final" if self.fold == FINAL else f"fold{self.fold}"
         rate = f"_lr{self.learning_rate:.10g}" if self.learning_rate else ""
-        return f"{slug(self.backbone)}_{self.method}_n{self.size}{rate}_seed{self.seed}_fold{self.fold}"
+        return f"{slug(self.backbone)}_{self.method}_n{self.size}{rate}_seed{self.seed}_{fold}"
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,7 @@ class Rule:
     calibration: tuple[float, float]  # The slope and intercept of the probability's logit.
     validation_auc: float
     validation_loss: float  # The mean log loss of the probabilities. It decides between equal AUCs.
+    assured_sensitivity: float | None = None  # On new cases, where the threshold was fixed for one.
 
     def decide(self, scores: np.ndarray) -> np.ndarray:
         return scores > self.threshold if self.strictly_above else scores >= self.threshold
@@ -53,11 +59,21 @@ class Rule:
 
 
 @dataclass(frozen=True)
+class Tuning:
+    """The held-out cases that fixed a rule. A case of several images goes by its first row."""
+
+    rows: np.ndarray
+    positive: np.ndarray
+    scores: np.ndarray
+
+
+@dataclass(frozen=True)
 class Predictions:
     """One strategy's scores for a fold's test and external rows."""
 
     scores: np.ndarray
     rule: Rule
+    tuning: Tuning | None = None
 
 
 @dataclass(frozen=True)
@@ -66,7 +82,7 @@ class ConceptScores:
 
     diagnosis: np.ndarray
     sources: dict[str, str] = field(default_factory=dict)  # What taught each concept: labelled, measured or text.
-    values: np.ndarray | None = None
+    values: np.ndarray | None = None  # A column for each concept, and then any for covariates.
     random: np.ndarray | None = None  # As many random directions.
 
 
@@ -76,9 +92,11 @@ class Outcome:
 
     predictions: dict[str, Predictions]  # By strategy.
     strategy: str  # The one that the saved model uses, and that `concepts` and `controls` are about.
-    labels_used: int
+    undecided: np.ndarray  # The scored rows on which `explain` would give no decision.
     concepts: ConceptScores | None = None
-    controls: list[Predictions] = field(default_factory=list)  # The same head on random directions.
+    class_scores: dict[str, np.ndarray] = field(default_factory=dict)
+    controls: dict[str, list[Predictions]] = field(default_factory=dict)  # The same head on other inputs, by kind.
+    labels_used: int = 0
     seconds: float = 0.0
     fitted_by: str = "Ray Tune"
 

@@ -1,26 +1,20 @@
-"""Scores every trial against the held-out labels: results.csv, predictions.parquet and summary.csv."""
+"""Scores every trial against the held-out labels: results.csv and summary.csv."""
 
-import io
 import math
 from collections import defaultdict
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-from pyarrow import parquet
 
 from conceptray.evaluation.held_out import HeldOutCases
-from conceptray.evaluation.intervals import Evidence, intervals
-from conceptray.evaluation.metrics import METRICS, calibration, metrics, specificity_at
-from conceptray.evaluation.predictions import Outcome, Predictions, Trial, merit
+from conceptray.evaluation.intervals import Evidence, intervals, predictive_intervals
+from conceptray.evaluation.predictions import GIVEN, Outcome, Predictions, Trial, merit
+from conceptray.evaluation.verdicts import Verdicts
 
 LARGEST = -1
-AVERAGED = (
-    *("brier", "calibration_error", "specificity_at_90", "specificity_at_95"),
-    *("bacc_without_leaks", "auc_without_leaks", "validation_auc", "validation_loss", "fit_seconds"),
-)
 
 
 class Arm(NamedTuple):
@@ -36,146 +30,159 @@ class Arm(NamedTuple):
     def model(self) -> dict[str, str]:
         return {"backbone": self.backbone, "method": self.method, "strategy": self.strategy}
 
+    def names(self) -> dict[str, str]:
+        return {"dataset": self.dataset, "split": self.split, **self.model()}
 
-@dataclass
+
+@dataclass(frozen=True)
 class Mean:
-    rows: list[dict[str, Any]] = field(default_factory=list)
-    evidence: Evidence = field(init=False)
+    """Metrics averaged over repeats, with the evidence for their intervals."""
 
-    def add(self, row: dict[str, Any], evidence: Evidence) -> None:
-        self.evidence = self.evidence + evidence if self.rows else evidence
-        self.rows.append(row)
+    values: dict[str, float]
+    evidence: Evidence
+
+    @classmethod
+    def of(cls, repeats: Iterable[Verdicts], further: bool = False) -> "Mean":
+        rows, total = [], None
+        for verdicts in repeats:
+            rows.append(verdicts.metrics() | (verdicts.further_metrics() if further else {}))
+            total = total + verdicts.evidence() if total else verdicts.evidence()
+        assert total
+        return cls(_means(rows), total)
 
     def __getitem__(self, name: str) -> float:
-        return math.fsum(row[name] for row in self.rows) / len(self.rows)  # Exact, so the trials' order is no matter.
+        return self.values[name]
+
+    def with_intervals(self) -> dict[str, Any]:
+        return self.values | intervals(self.evidence) | predictive_intervals(self.evidence)
 
 
 class Scoreboard:
-    """`held_out` has each fold's cases. `selected` are the trials that won among their learning rates."""
+    """`held_out` has each fold's cases. `selected` are the trials that won among their learning rates.
 
-    def __init__(self, held_out: dict[int, list[HeldOutCases]], outcomes: dict[Trial, Outcome], selected: set[Trial]):
-        self.held_out, self.outcomes = held_out, outcomes
-        self.means: dict[Arm, Mean] = defaultdict(Mean)
-        self.controls: dict[Arm, Mean] = defaultdict(Mean)
-        self._rows: list[dict[str, Any]] = []
+    With `pool`, an arm's metrics are those of all its folds' cases together, and otherwise their mean over the folds.
+    """
+
+    def __init__(
+        self, held_out: dict[int, list[HeldOutCases]], outcomes: dict[Trial, Outcome], selected: set[Trial], pool: bool
+    ):
+        self.outcomes, self.selected, self.pool = outcomes, selected, pool
+        self.main_dataset = next(iter(held_out.values()))[0].dataset
+        self.entries: list[tuple[Arm, Trial, HeldOutCases]] = []
+        self.members: dict[Arm, list[tuple[Trial, HeldOutCases]]] = defaultdict(list)
         for trial, outcome in outcomes.items():
+            size = LARGEST if trial.full else trial.size
             for cases in held_out[trial.fold]:
-                for strategy in outcome.predictions:
-                    self._add(trial, cases, strategy, trial in selected)
+                for strategy, predictions in outcome.predictions.items():
+                    if trial.backbone == GIVEN and np.isnan(predictions.scores[cases.places]).all():
+                        continue
+                    arm = Arm(cases.dataset, cases.split, trial.backbone, trial.method, strategy, size)
+                    self.entries.append((arm, trial, cases))
+                    if trial in selected:
+                        self.members[arm].append((trial, cases))
+        self.means = {arm: Mean.of(self.repeats(arm, pool), further=True) for arm in self.members}
 
-    def _add(self, trial: Trial, cases: HeldOutCases, strategy: str, selected: bool) -> None:
-        outcome, trained = self.outcomes[trial], trial.size > 0
-        predictions = outcome.predictions[strategy]
-        size = LARGEST if trial.full else trial.size
-        arm = Arm(cases.dataset, cases.split, trial.backbone, trial.method, strategy, size)
-        values, evidence = cases.measure(predictions, trained)
-        row = {
-            "trial": trial.name,
-            "dataset": cases.dataset,
-            "split": cases.split,
-            **arm.model(),
-            "learning_rate": trial.learning_rate,
-            "train_size": trial.size,
-            "seed": trial.seed,
-            "fold": trial.fold,
-            "selected": selected,
-            **values,
-            **intervals(evidence),
-            **_further_metrics(cases, predictions),
-            "threshold": predictions.rule.threshold,
-            "validation_auc": predictions.rule.validation_auc,
-            "labels_used": outcome.labels_used,
-            "largest_size": trial.full,
-            "fit_seconds": outcome.seconds,
-            "fitted_by": outcome.fitted_by,
-            "synthetic": cases.synthetic,
-            "validation_loss": predictions.rule.validation_loss,
+    @property
+    def largest(self) -> list[Arm]:
+        return [arm for arm in self.members if arm.size == LARGEST]
+
+    def verdicts(self, trial: Trial, cases: HeldOutCases, predictions: Predictions) -> Verdicts:
+        return cases.verdicts(predictions, self.outcomes[trial].undecided, trained=trial.size > 0)
+
+    def repeats(self, arm: Arm, pool: bool, control: tuple[str, int] | None = None) -> Iterator[Verdicts]:
+        """With `pool`, one for each seed, over all folds. `control` names a kind of control and one of its draws."""
+        by_fold = defaultdict(list)
+        for trial, cases in self.members[arm]:
+            outcome = self.outcomes[trial]
+            predictions = outcome.controls[control[0]][control[1]] if control else outcome.predictions[arm.strategy]
+            by_fold[trial.fold].append((trial, cases, predictions))
+        if not pool or arm.split == "external":  # Every fold has the same external cases.
+            yield from (self.verdicts(*entry) for seeds in by_fold.values() for entry in seeds)
+            return
+        for seed in range(max(map(len, by_fold.values()))):  # A fold whose draw is all its rows has only one seed.
+            folds = [self.verdicts(*seeds[seed % len(seeds)]) for seeds in by_fold.values()]
+            yield Verdicts.pooled(folds, trained=self.members[arm][0][0].size > 0)
+
+    def controls(self, arm: Arm) -> dict[str, Mean]:
+        outcome = self.outcomes[self.members[arm][0][0]]
+        kinds = outcome.controls if arm.strategy == outcome.strategy else {}
+        return {
+            kind: Mean.of(own for draw in range(len(draws)) for own in self.repeats(arm, self.pool, (kind, draw)))
+            for kind, draws in kinds.items()
         }
-        self._rows.append(row)
-        if selected:
-            self.means[arm].add(row, evidence)
-        if selected and strategy == outcome.strategy:
-            for control in outcome.controls:
-                self.controls[arm].add(*cases.measure(control, trained))
 
     def best(self, method: str | None = None, strategy: str | None = None, prefer: str | None = None) -> Arm | None:
         """The best such model on validation, and the first by name on a tie. One on the backbone `prefer` wins."""
 
         def standing(arm: Arm) -> tuple[float, ...]:
-            mean = self.means[arm]
-            return arm.backbone == prefer, *merit(mean["validation_auc"], mean["validation_loss"])
+            fitting = self._fitting(arm)
+            return arm.backbone == prefer, *merit(fitting["validation_auc"], fitting["validation_loss"])
 
-        main = next(iter(self.held_out.values()))[0].dataset
-        largest = [arm for arm in sorted(self.means) if arm.size == LARGEST and arm.dataset == main]
-        wanted = [arm for arm in largest if method in (None, arm.method) and strategy in (None, arm.strategy)]
+        arms = [arm for arm in sorted(self.largest) if arm.dataset == self.main_dataset and arm.backbone != GIVEN]
+        wanted = [arm for arm in arms if method in (None, arm.method) and strategy in (None, arm.strategy)]
         return max(wanted, key=standing, default=None)
 
     def results(self) -> pd.DataFrame:
-        return pd.DataFrame(self._rows)
-
-    def summary(self) -> pd.DataFrame:
         rows = []
-        for arm, mean in self.means.items():
-            trials = pd.DataFrame(mean.rows)
+        for arm, trial, cases in self.entries:
+            outcome = self.outcomes[trial]
+            predictions = outcome.predictions[arm.strategy]
             row = {
-                "dataset": arm.dataset,
-                "split": arm.split,
-                **arm.model(),
-                "largest_size": arm.size == LARGEST,
-                "trials": len(trials),
-                "train_size": round(mean["train_size"]),
-                "labels_used": round(mean["labels_used"]),
-                **{name: mean[name] for name in METRICS},
-                **intervals(mean.evidence),
-                "bacc_sd": trials.bacc.std(),
-                "auc_sd": trials.auc.std(),
-                **{name: mean[name] for name in AVERAGED},
-                "synthetic": trials.synthetic.any(),
+                "trial": trial.name,
+                **arm.names(),
+                "learning_rate": trial.learning_rate,
+                "train_size": trial.size,
+                "seed": trial.seed,
+                "fold": trial.fold,
+                "selected": trial in self.selected,
+                **Mean.of([self.verdicts(trial, cases, predictions)], further=True).with_intervals(),
+                "threshold": predictions.rule.threshold,
+                "assured_sensitivity": predictions.rule.assured_sensitivity,
+                **_fitting(trial, outcome, arm.strategy),
+                "largest_size": trial.full,
+                "fitted_by": outcome.fitted_by,
+                "synthetic": cases.synthetic,
             }
             rows.append(row)
         return pd.DataFrame(rows)
 
-    def predictions_file(self) -> bytes:
-        """Written a trial at a time, since a large sweep's rows would not fit in memory."""
-        file, writer = io.BytesIO(), None
-        for trial, outcome in self.outcomes.items():
-            table = pa.concat_tables(
-                _prediction_table(trial, cases, strategy, predictions)
-                for cases in self.held_out[trial.fold]
-                for strategy, predictions in outcome.predictions.items()
-            )
-            writer = writer or parquet.ParquetWriter(file, table.schema, compression="zstd")
-            writer.write_table(table)
-        assert writer
-        writer.close()
-        return file.getvalue()
+    def summary(self) -> pd.DataFrame:
+        rows = []
+        for arm, members in self.members.items():
+            trials = pd.DataFrame(verdicts.metrics() for verdicts in self.repeats(arm, pool=False))
+            fitting = self._fitting(arm)
+            row = {
+                **arm.names(),
+                "largest_size": arm.size == LARGEST,
+                "trials": len(members),
+                **fitting,
+                "train_size": round(fitting["train_size"]),
+                "labels_used": round(fitting["labels_used"]),
+                **self.means[arm].with_intervals(),
+                "bacc_sd": trials.bacc.std(),
+                "auc_sd": trials.auc.std(),
+                "synthetic": members[0][1].synthetic,
+            }
+            rows.append(row)
+        return pd.DataFrame(rows)
+
+    def _fitting(self, arm: Arm) -> dict[str, float]:
+        return _means([_fitting(trial, self.outcomes[trial], arm.strategy) for trial, _ in self.members[arm]])
 
 
-def _further_metrics(cases: HeldOutCases, predictions: Predictions) -> dict[str, float]:
-    scores, rule = cases.scores(predictions), predictions.rule
-    clean = ~cases.leaked
-    without_leaks = metrics(cases.positive[clean], scores[clean], rule.decide(scores[clean]))
+def _fitting(trial: Trial, outcome: Outcome, strategy: str) -> dict[str, float]:
+    rule = outcome.predictions[strategy].rule
     return {
-        **calibration(cases.positive, rule.probabilities(scores)),
-        "specificity_at_90": specificity_at(cases.positive, scores, 0.9),
-        "specificity_at_95": specificity_at(cases.positive, scores, 0.95),
-        "bacc_without_leaks": without_leaks["bacc"],
-        "auc_without_leaks": without_leaks["auc"],
+        "train_size": trial.size,
+        "labels_used": outcome.labels_used,
+        "validation_auc": rule.validation_auc,
+        "validation_loss": rule.validation_loss,
+        "fit_seconds": outcome.seconds,
     }
 
 
-def _prediction_table(trial: Trial, cases: HeldOutCases, strategy: str, predictions: Predictions) -> pa.Table:
-    scores, rule = cases.scores(predictions), predictions.rule
-    names = {"trial": trial.name, "dataset": cases.dataset, "split": cases.split, "strategy": strategy}
-    return pa.table(
-        {
-            **{column: pa.repeat(name, len(scores)) for column, name in names.items()},
-            "id": pa.array(cases.ids, pa.string()),
-            "label": cases.positive.astype(np.int8),
-            "score": scores,
-            "predicted": rule.decide(scores).astype(np.int8),
-            "probability": rule.probabilities(scores),
-            "leaked": cases.leaked,
-            "group": cases.groups,
-        }
-    )
+def _means(rows: list[dict[str, float]]) -> dict[str, float]:
+    """Exact, so that the trials' order is no matter."""
+    if len(rows) == 1:
+        return rows[0]
+    return {name: math.fsum(row[name] for row in rows) / len(rows) for name in rows[0]}

@@ -1,86 +1,64 @@
-"""subgroups.csv: the featured models' metrics for each value of each subgroup column."""
+"""subgroups.csv and by_diagnosis.csv: every model's results on parts of the held-out cases, with folds pooled."""
 
-from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from conceptray.evaluation.held_out import HeldOutCases
-from conceptray.evaluation.intervals import Evidence, intervals
-from conceptray.evaluation.metrics import METRICS, metrics
-from conceptray.evaluation.predictions import Predictions, Trial
-from conceptray.evaluation.scoreboard import Arm, Mean, Scoreboard
+from conceptray.data.manifest import SUBGROUP, columns_of
+from conceptray.evaluation.intervals import intervals
+from conceptray.evaluation.metrics import METRICS
+from conceptray.evaluation.scoreboard import Mean, Scoreboard
 
 MOST_VALUES = 30
 COLUMNS = ["dataset", "split", "backbone", "method", "strategy", "subgroup", "value", "images", "positives", *METRICS]
 COLUMNS += [f"{metric}_{end}" for metric in METRICS for end in ("low", "high")]
 COLUMNS += ["positive_groups", "negative_groups", "withheld", "values_pooled"]
-Repeat = list[tuple[HeldOutCases, Predictions]]  # One seed's predictions, over the folds that are pooled.
+DIAGNOSIS_COLUMNS = ["dataset", "backbone", "method", "diagnosis", "images", "flagged", "auc"]
+DIAGNOSIS_COLUMNS += ["auc_low", "auc_high", "withheld", "positive", "split", "strategy"]
 
 
-def subgroups(board: Scoreboard, featured: list[Arm], trials: list[Trial]) -> pd.DataFrame:
-    """`trials` are the selected ones at the largest size."""
+def subgroups(board: Scoreboard) -> pd.DataFrame:
     rows = []
-    for model in featured:
-        own = [trial for trial in trials if (trial.backbone, trial.method) == (model.backbone, model.method)]
-        seeds_by_fold = defaultdict(list)
-        for trial in own:
-            seeds_by_fold[trial.fold].append(board.outcomes[trial].predictions[model.strategy])
-        for folds in zip(*(board.held_out[fold] for fold in seeds_by_fold), strict=True):
-            names = {"dataset": folds[0].dataset, "split": folds[0].split, **model.model()}
-            repeats = _repeats(folds, list(seeds_by_fold.values()))
-            rows += [names | row for row in _dataset_rows(repeats, trained=own[0].size > 0)]
+    for arm in board.largest:
+        repeats = list(board.repeats(arm, pool=True))
+        cases = repeats[0].cases
+        for name, column in columns_of(cases, SUBGROUP).sort_index(axis=1).items():
+            for value, count, among in _values(column):
+                mean = Mean.of(verdicts[among] for verdicts in repeats)
+                row = {
+                    "subgroup": name,
+                    "value": value,
+                    "images": cases.id[among].nunique(),
+                    "positives": cases.id[among & cases.positive].nunique(),
+                    "values_pooled": count,
+                }
+                rows.append(arm.names() | row | mean.values | intervals(mean.evidence))
     return pd.DataFrame(rows, columns=COLUMNS)
 
 
-def _repeats(folds: tuple[HeldOutCases, ...], seeds_by_fold: list[list[Predictions]]) -> list[Repeat]:
-    pairs = list(zip(folds, seeds_by_fold, strict=True))
-    if all(np.array_equal(cases.ids, folds[0].ids) for cases in folds):  # An external set has nothing to pool.
-        return [[(cases, predictions)] for cases, seeds in pairs for predictions in seeds]
-    most = max(map(len, seeds_by_fold))  # A fold whose draw is all its training rows has only one seed.
-    return [[(cases, seeds[seed % len(seeds)]) for cases, seeds in pairs] for seed in range(most)]
-
-
-def _dataset_rows(repeats: list[Repeat], trained: bool) -> Iterator[dict[str, Any]]:
-    folds = [cases for cases, _ in repeats[0]]
-    ids = np.concatenate([cases.ids for cases in folds])
-    positive = np.concatenate([cases.positive for cases in folds])
-    groups = np.concatenate([cases.groups for cases in folds])
-    columns = pd.concat([cases.subgroups for cases in folds]).sort_index(axis=1)
-    verdicts = [_pooled(repeat) for repeat in repeats]
-    for name, column in columns.items():
-        for value, count, among in _values(column):
-            distinct, numbered = np.unique(groups[among], return_inverse=True)
-            mean = Mean()
-            for logits, predicted in verdicts:
-                arrays = positive[among], logits[among], predicted[among]
-                evidence = Evidence.of(*arrays, numbered, len(distinct), trained and folds[0].crossed)
-                mean.add(metrics(*arrays), evidence)
-            yield {
-                "subgroup": name,
-                "value": value,
-                "images": len(pd.unique(ids[among])),
-                "positives": len(pd.unique(ids[among & positive])),
-                **{metric: mean[metric] for metric in METRICS},
-                **intervals(mean.evidence),
-                "values_pooled": count,
+def by_diagnosis(board: Scoreboard) -> pd.DataFrame:
+    """The share of each diagnosis that is called positive, and the AUC of the positive class against it alone."""
+    rows = []
+    for arm in board.largest:
+        repeats = list(board.repeats(arm, pool=True))
+        cases = repeats[0].cases
+        for diagnosis, _, among in _values(cases.diagnosis):
+            row = {
+                "diagnosis": diagnosis,
+                "images": cases.id[among].nunique(),
+                "flagged": np.mean([verdicts.predicted[among].mean() for verdicts in repeats]),
+                "positive": cases.positive[among].all(),
             }
-
-
-def _pooled(repeat: Repeat) -> tuple[np.ndarray, np.ndarray]:
-    """Calibrated logits, which unlike scores share one scale over the folds' models, and the decisions."""
-    logits, predicted = [], []
-    for cases, predictions in repeat:
-        scores = cases.scores(predictions)
-        logits.append(predictions.rule.logits(scores))
-        predicted.append(predictions.rule.decide(scores))
-    return np.concatenate(logits), np.concatenate(predicted)
+            if not row["positive"]:
+                mean = Mean.of(verdicts[among | verdicts.positive] for verdicts in repeats)
+                row |= mean.values | intervals(mean.evidence)
+            rows.append(arm.names() | row)
+    return pd.DataFrame(rows, columns=DIAGNOSIS_COLUMNS)
 
 
 def _values(column: pd.Series) -> Iterator[tuple[str, int, np.ndarray]]:
-    """Each row's name, number of values and images: the commonest values singly, and then the rest together."""
+    """Each row's name, number of values and cases: the commonest values singly, and then the rest together."""
     codes, values = pd.factorize(column.mask(column == ""), sort=True)
     by_count = np.argsort(-np.bincount(codes[codes >= 0]), kind="stable")
     alone = len(values) if len(values) <= MOST_VALUES + 1 else MOST_VALUES

@@ -18,6 +18,10 @@ UNLISTED_FILES = (
     *("results.csv", "summary.csv", "comparisons.csv", "subgroups.csv", "concepts.csv", "interventions.csv"),
     *("splits.csv", "models/segmenter.safetensors"),
 )
+LATER_FILES = (
+    *("by_diagnosis.csv", "decision_curve.csv", "differential.csv", "flow.csv", "characteristics.csv"),
+    *("tuning.parquet", "seen.parquet", "methods.txt"),
+)
 UNLISTED_FIGURES = ("efficiency", "roc", "fidelity", "interventions", "published", "training_time")
 UNLISTED_TABLES = (
     *("results", "without_leaks", "operating_points", "comparisons", "controls", "efficiency", "fidelity"),
@@ -94,7 +98,7 @@ def claim(run: RunFolder, settings: dict[str, Any], data_key: str, overwrite: bo
     """Refuse a folder that holds another run, before any work. Returns whether it holds this one."""
     record = run.record()
     if record is None:
-        refuse_foreign(run, list(UNLISTED_FILES))
+        refuse_foreign(run, [*UNLISTED_FILES, *LATER_FILES])
         run.update(settings=settings, data=data_key, files=[])
         return True
     changed = [f"--{name.replace('_', '-')}" for name in settings if record["settings"].get(name) != settings[name]]

@@ -1,6 +1,7 @@
 """A run's folder: its tables, and the record that says what it is and whether it is finished."""
 
 import io
+import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +14,8 @@ if TYPE_CHECKING:
 FORMAT = 1
 RECORD = "run.json"
 FORMULA_START = r"^(?=['=+\-@\t\r])"
-TEXT = ("trial", "dataset", "backbone", "id", "concept", "subgroup", "value", "other_backbone", "key")
+TEXT: tuple[str, ...] = ("trial", "dataset", "backbone", "id", "concept", "subgroup", "value", "other_backbone", "key")
+TEXT += ("method", "strategy", "other_method", "other_strategy", "diagnosis", "characteristic")
 
 
 @dataclass(frozen=True)
@@ -45,12 +47,13 @@ class RunFolder:
         files.write_json(self.uri(RECORD), (self.record() or {"format": FORMAT}) | entries)
 
     def write_table(self, name: str, table: "pd.DataFrame", encoding: str = "utf-8") -> None:
-        """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-        table = table.copy()
-        for column in table.select_dtypes(["object", "str"]):
-            text = table[column].astype("string[python]")
-            table[column] = text.str.replace(FORMULA_START, "'", regex=True)
-        files.write(self.uri(name), table.to_csv(index=False).encode(encoding))
+        files.write(self.uri(name), as_csv(table).encode(encoding))
+
+    def read_table_or_empty(self, name: str) -> "pd.DataFrame":
+        """For a table that only some runs have."""
+        import pandas as pd
+
+        return self.read_table(name) if files.is_file(self.uri(name)) else pd.DataFrame(columns=["backbone"])
 
     def read_table(self, name: str) -> "pd.DataFrame":
         import pandas as pd
@@ -60,3 +63,12 @@ class RunFolder:
         for column in table.select_dtypes("str"):
             table[column] = table[column].str.removeprefix("'")
         return table
+
+
+def as_csv(table: "pd.DataFrame") -> str:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    table = table.rename(columns=lambda name: re.sub(FORMULA_START, "'", str(name)))
+    for column in table.select_dtypes(["object", "str"]):
+        text = table[column].astype("string[python]")
+        table[column] = text.str.replace(FORMULA_START, "'", regex=True)
+    return table.to_csv(index=False)

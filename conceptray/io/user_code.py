@@ -4,8 +4,9 @@ import hashlib
 import pickle
 import sys
 import sysconfig
+import uuid
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType, SimpleNamespace
+from types import CodeType, FunctionType, MappingProxyType, ModuleType, SimpleNamespace
 from typing import Any
 
 INSTALLED = (
@@ -33,7 +34,10 @@ def _is_users(module: str | None) -> bool:
 def code_key(value: Any) -> str:
     """Covers the object's state, the user's code that it reaches, and the versions of the libraries that it names."""
     hasher = hashlib.sha256()
-    _Describer(SimpleNamespace(write=hasher.update)).dump(value)
+    try:
+        _Describer(SimpleNamespace(write=hasher.update)).dump(value)
+    except Exception:  # Pickling raises whatever the user's objects raise. What can't be described is never reused.
+        return uuid.uuid4().hex
     return hasher.hexdigest()
 
 
@@ -47,6 +51,8 @@ class _Describer(pickle.Pickler):
     def persistent_id(self, value: Any) -> Any:
         if isinstance(value, set | frozenset):  # Their order differs between processes.
             return sorted(map(code_key, value))
+        if isinstance(value, MappingProxyType):
+            return dict(value)
         if isinstance(value, CodeType):
             return [value.co_code, value.co_consts, value.co_names]
         if isinstance(value, staticmethod | classmethod):

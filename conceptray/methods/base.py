@@ -1,17 +1,18 @@
 """What a method is. docs/extending.md shows a whole one."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from conceptray.embedding.backbones import Backbone
 from conceptray.embedding.features import Features
+from conceptray.embedding.views import LESION
 from conceptray.evaluation.predictions import Trial
 from conceptray.methods.inputs import Inputs, Labels
-from conceptray.methods.thresholds import densities_cross
+from conceptray.methods.thresholds import HeldOutScores
 
 Scores = dict[str, np.ndarray]  # By strategy. Most methods have one, under their own name.
 
@@ -23,15 +24,17 @@ class Scorer(ABC):
     def scores(self, features: Features) -> Scores:
         """Higher for the positive class."""
 
+    def class_scores(self, features: Features) -> np.ndarray | None:
+        """Images × classes, as logits, if it was fitted to tell all the classes apart."""
+        return None
+
 
 @dataclass(frozen=True)
-class HeldOutScores:
-    """Scores of labelled rows that the fit did not learn from. They fix the threshold and the probabilities."""
+class Ablation:
+    """A variant that is compared with the model and is not kept."""
 
-    rows: np.ndarray
-    scores: np.ndarray
-    threshold: Callable[[np.ndarray, np.ndarray], float] = densities_cross  # From the labels and the scores.
-    strictly_above: bool = False
+    held_out: HeldOutScores
+    scores: np.ndarray  # Of the scored rows.
 
 
 @dataclass(frozen=True)
@@ -39,14 +42,19 @@ class Fit:
     scorer: Scorer
     held_out: dict[str, HeldOutScores]  # By strategy.
     controls: Sequence["Fit"] = ()  # For a concept model: the same head on random directions.
+    ablations: dict[str, Ablation] = field(default_factory=dict)
     strategy: str | None = None  # Where there are several, the one that diagnoses new images.
 
 
 class Method(ABC):
     name: str
+    description = ""  # For the report's methods paragraph.
     scorer: type[Scorer]
     # The optional fields of Inputs that it reads. It is given no other, and its trials are named by them.
     needs: tuple[str, ...] = ()
+    view = LESION  # What the backbone is shown, where the vocabulary is for lesions.
+    looks_at_images = True  # If not, it runs on the first backbone only.
+    takes_covariates = True
     trains = True  # If not, training sizes and seeds do not apply.
     has_learning_rate = False
     has_random_start = False  # If so, each seed gives another fit even on all the labels.

@@ -5,6 +5,7 @@ from typing import Any
 
 from conceptray.io.errors import UserError, some
 from conceptray.methods.base import Method
+from conceptray.methods.covariates_only import CovariatesOnly
 from conceptray.methods.custom import Estimator, import_method
 from conceptray.methods.grounded.method import Grounded
 from conceptray.methods.paper.frozen import Frozen
@@ -14,7 +15,7 @@ from conceptray.methods.probe import Probe
 
 # The first concept model that a run has is the one that its report features.
 METHODS: dict[str, Method] = {
-    method.name: method for method in (Grounded(), Projection(), Frozen(), Probe(), PlainProbe())
+    method.name: method for method in (Grounded(), Projection(), Frozen(), Probe(), PlainProbe(), CovariatesOnly())
 }
 
 

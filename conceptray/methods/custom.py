@@ -19,18 +19,17 @@ from conceptray.io.errors import UserError
 from conceptray.io.user_code import is_installed
 from conceptray.methods.base import Fit, HeldOutScores, Method, Scorer, Scores
 from conceptray.methods.inputs import Inputs, Labels
-from conceptray.methods.scaling import Reduction, Scaler
+from conceptray.methods.scaling import Projector, Reduction
 
 
 @dataclass(frozen=True)
 class EstimatorScorer(Scorer):
     name: str
-    scaler: Scaler
-    directions: np.ndarray
+    projector: Projector
     estimator: Any
 
     def scores(self, features: Features) -> Scores:
-        return {self.name: _scores(self.name, self.estimator, self.scaler.project(features.layers, self.directions))}
+        return {self.name: _scores(self.name, self.estimator, self.projector(features).astype(np.float32))}
 
 
 class Estimator(Method):
@@ -61,7 +60,7 @@ class Estimator(Method):
             estimator = whole if train is labels.train else fitted(train)
             return lambda rows: _scores(self.name, estimator, prepared.values[rows])
 
-        scorer = EstimatorScorer(self.name, prepared.scaler, prepared.directions, whole)
+        scorer = EstimatorScorer(self.name, prepared.projector, whole)
         return Fit(scorer, {self.name: HeldOutScores(labels.tuning, labels.held_out(fit))})
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from conceptray.data.splits import nested_draw, spread_groups
 from conceptray.embedding.features import Features, FeatureTable
 from conceptray.methods.paper.strategies import Prompts, Protocol
-from conceptray.methods.scaling import Reduction, Scaler, main_directions, sample_of
+from conceptray.methods.scaling import CovariateScaler, Projector, Reduction, Scaler, main_directions, sample_of
 
 INNER_FOLDS = 5
 
@@ -33,8 +33,7 @@ class Images:
     rows: Rows
 
     def map(self, function: Callable[[Features], np.ndarray]) -> np.ndarray:
-        """The function's result for every row."""
-        return self.features.map(function, len(self.rows.groups))
+        return self.features.map(function)
 
     @cached_property
     def scaler(self) -> Scaler:
@@ -44,8 +43,19 @@ class Images:
     def reduction(self) -> Reduction:
         sample = self.features.take(sample_of(self.rows.concept_train)).layers
         directions = main_directions(self.scaler(sample))
-        values = self.map(lambda features: self.scaler.project(features.layers, directions))
-        return Reduction(self.scaler, directions, values)
+        count, covariates = directions.shape[1], self.features.covariates.shape[1]
+        projector = Projector(
+            self.scaler,
+            self.covariate_scaler,
+            layer_weights=np.pad(directions, ((0, 0), (0, covariates))),
+            covariate_weights=np.eye(covariates, count + covariates, count),
+            intercepts=np.zeros(count + covariates),
+        )
+        return Reduction(projector, self.map(lambda features: projector(features).astype(np.float32)))
+
+    @cached_property
+    def covariate_scaler(self) -> CovariateScaler:
+        return CovariateScaler.fit(self.features.covariates[self.rows.train])
 
 
 @dataclass(frozen=True)
@@ -56,6 +66,11 @@ class Concepts:
     labels: np.ndarray  # Rows × concepts, from 0 to 1; NaN wherever one is absent or held out.
     prompt_directions: np.ndarray  # Layers × concepts; zero for a backbone that reads no text.
     priors: np.ndarray
+    measurements: np.ndarray  # Rows × measured concepts. They come from pixels, so no row's are held out.
+
+    @property
+    def is_measured(self) -> np.ndarray:
+        return np.array([source == "measured" for source in self.sources.values()])
 
 
 @dataclass(frozen=True)
@@ -67,6 +82,7 @@ class Inputs:
     prompts: Prompts | None = None
     protocol: Protocol | None = None
     epochs: int | None = None
+    differential: bool = False
 
 
 @dataclass(frozen=True)
@@ -84,6 +100,16 @@ class Labels:
     def tuning(self) -> np.ndarray:
         """The rows on which thresholds and settings are chosen."""
         return self.validation if len(self.validation) else self.train
+
+    @property
+    def reference_class(self) -> int:
+        """The commonest positive class in training."""
+        return int(np.bincount(self.classes[self.train][self.positive[self.train]]).argmax())
+
+    def class_balance(self, rows: np.ndarray) -> np.ndarray:
+        """Weights for those rows, with a mean of 1, that give each of their classes the same total."""
+        counts = np.bincount(self.classes[rows])
+        return len(rows) / np.count_nonzero(counts) / counts[self.classes[rows]]
 
     def draw(self, size: int, seed: int) -> "Labels":
         return replace(self, train=nested_draw(self.train, self.positive, size, seed))

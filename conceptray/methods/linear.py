@@ -19,21 +19,9 @@ class Linear:
     held_out: HeldOutScores
 
 
-def fit_balanced(
-    x: np.ndarray,
-    labels: Labels,
-    penalties: Sequence[float],
-    prior: np.ndarray | None = None,
-    corrected: np.ndarray | None = None,
-) -> Linear:
-    """The weights are shrunk towards `prior`. `corrected` is a second version of `x`, trained on but never scored."""
-    prior = np.zeros(x.shape[1]) if prior is None else prior
-
+def fit_balanced(x: np.ndarray, labels: Labels, penalties: Sequence[float]) -> Linear:
     def path(rows: np.ndarray) -> np.ndarray:
-        inputs, positive = x[rows], labels.positive[rows]
-        if corrected is not None:
-            inputs, positive = np.concatenate([inputs, corrected[rows]]), np.tile(positive, 2)
-        return _penalty_path(inputs, positive, penalties, prior)
+        return _penalty_path(x[rows], labels.positive[rows], penalties)
 
     whole = path(labels.train)
 
@@ -56,15 +44,14 @@ def best_setting(labels: Labels, held_out: np.ndarray) -> int:
     return merits.index(max(merits))
 
 
-def _penalty_path(x: np.ndarray, positive: np.ndarray, penalties: Sequence[float], prior: np.ndarray) -> np.ndarray:
+def _penalty_path(x: np.ndarray, positive: np.ndarray, penalties: Sequence[float]) -> np.ndarray:
     """A row for each penalty: the weights, and then the intercept. Each fit starts from the one before."""
-    offset = x @ prior
     # With fewer rows than features, the solution lies in the rows' span, which is cheaper to search.
     span = np.linalg.qr(x.T)[0] if len(x) < x.shape[1] else None
     x = x if span is None else x @ span
     fits: list[np.ndarray] = []
     for penalty in penalties:
-        fits.append(fit_logistic(x, positive, balanced(positive), penalty, offset, fits[-1] if fits else None))
+        fits.append(fit_logistic(x, positive, balanced(positive), penalty, start=fits[-1] if fits else None))
     weights, intercepts = np.array(fits)[:, :-1], np.array(fits)[:, -1]
     weights = weights if span is None else weights @ span.T
-    return np.column_stack([weights + prior, intercepts])
+    return np.column_stack([weights, intercepts])

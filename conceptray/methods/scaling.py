@@ -1,13 +1,16 @@
 """Standardises the backbone's layers and finds their main directions. No label is used."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+
+from conceptray.embedding.features import Features
 
 DIRECTIONS = 1024
 FITTED_ROWS = 8192
 BLOCK = 2048
 NOVELTY_MARGIN = 1.2
+COVARIATE_SPREAD = 0.3  # About that of the first main direction.
 
 
 @dataclass(frozen=True)
@@ -46,12 +49,56 @@ class Scaler:
 
 
 @dataclass(frozen=True)
-class Reduction:
-    """`values` holds every row's standard layers along the `directions`."""
+class CovariateScaler:
+    """A blank becomes the training mean, so it adds nothing to a score."""
+
+    mean: np.ndarray
+    scale: np.ndarray
+
+    @classmethod
+    def fit(cls, covariates: np.ndarray) -> "CovariateScaler":
+        known = np.ma.masked_invalid(covariates)
+        spread = known.std(0).filled(0)
+        return cls(known.mean(0).filled(0), np.where(spread > 0, spread / COVARIATE_SPREAD, 1))
+
+    def __call__(self, covariates: np.ndarray) -> np.ndarray:
+        return np.nan_to_num((covariates - self.mean) / self.scale)
+
+
+@dataclass(frozen=True)
+class Projector:
+    """A linear map of the standard layers and the covariates."""
 
     scaler: Scaler
-    directions: np.ndarray
+    covariate_scaler: CovariateScaler
+    layer_weights: np.ndarray
+    covariate_weights: np.ndarray
+    intercepts: np.ndarray
+
+    def __call__(self, features: Features) -> np.ndarray:
+        from_covariates = self.covariate_scaler(features.covariates) @ self.covariate_weights
+        return self.scaler.project(features.layers, self.layer_weights) + from_covariates + self.intercepts
+
+    def then(self, weights: np.ndarray, intercepts: np.ndarray) -> "Projector":
+        """This map followed by another, as one."""
+        return replace(
+            self,
+            layer_weights=self.layer_weights @ weights.astype(np.float32),
+            covariate_weights=self.covariate_weights @ weights,
+            intercepts=self.intercepts @ weights + intercepts,
+        )
+
+
+@dataclass(frozen=True)
+class Reduction:
+    """`values` is what `projector` gives for every row: the layers' main directions, and then the covariates."""
+
+    projector: Projector
     values: np.ndarray
+
+    @property
+    def directions(self) -> np.ndarray:
+        return self.projector.layer_weights[:, : self.values.shape[1] - len(self.projector.covariate_weights)]
 
 
 def sample_of(rows: np.ndarray) -> np.ndarray:

@@ -1,17 +1,17 @@
 """Runs one trial of any method: draw the labels, fit, fix the thresholds, and score the held-out images."""
 
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from conceptray.embedding.features import Features
-from conceptray.evaluation.predictions import ConceptScores, Outcome, Trial
+from conceptray.evaluation.predictions import RANDOM_CONTROL, Outcome, Predictions, Trial, Tuning
 from conceptray.methods.base import Fit, Method
 from conceptray.methods.concept_model import ConceptScorer
-from conceptray.methods.inputs import Inputs, Labels
+from conceptray.methods.inputs import Images, Inputs, Labels
 from conceptray.methods.model import Model
 from conceptray.methods.scaling import Scaler
-from conceptray.methods.thresholds import fix_rule
+from conceptray.methods.thresholds import Policy
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,7 @@ class Assignment:
     inputs: Inputs
     labels: Labels
     strict_budget: bool = False
+    policy: Policy = field(default_factory=Policy)
 
 
 @dataclass(frozen=True)
@@ -32,27 +33,29 @@ class Task:
     prepared: Any
     labels: Labels
     strict_budget: bool
+    policy: Policy
     training_images: Scaler
     scored: Features
     concept_test: Features
 
 
 def prepare_tasks(assignments: list[Assignment]) -> dict[str, Task]:
-    """By method. Those with the same images share what is derived from them."""
-    tasks, held_out = {}, {}
-    for assignment in assignments:
-        method, images = assignment.method, assignment.inputs.images
-        if images.features.key not in held_out:
-            scored = images.features.take(images.rows.scored)
-            same_rows = len(images.rows.concept_test) == len(scored)  # The scored rows come first among them.
-            held_out[images.features.key] = (
-                scored,
-                scored if same_rows else images.features.take(images.rows.concept_test),
-            )
-        prepared = method.prepare(assignment.inputs)
-        settings = assignment.labels, assignment.strict_budget
-        tasks[method.name] = Task(method, prepared, *settings, images.scaler, *held_out[images.features.key])
+    """By method. They must have the same images, and share what is derived from them."""
+    images = assignments[0].inputs.images
+    held_out = _held_out_features(images)
+    tasks = {}
+    for own in assignments:
+        prepared = own.method.prepare(replace(own.inputs, images=images))
+        settings = own.labels, own.strict_budget, own.policy
+        tasks[own.method.name] = Task(own.method, prepared, *settings, images.scaler, *held_out)
     return tasks
+
+
+def _held_out_features(images: Images) -> tuple[Features, Features]:
+    scored = images.features.take(images.rows.scored)
+    if len(images.rows.concept_test) == len(scored):  # The scored rows come first among them.
+        return scored, scored
+    return scored, images.features.take(images.rows.concept_test)
 
 
 def run_trial(trial: Trial, task: Task, **ray_train: Any) -> tuple[Model, Outcome]:
@@ -62,31 +65,31 @@ def run_trial(trial: Trial, task: Task, **ray_train: Any) -> tuple[Model, Outcom
         labels = replace(labels, validation=labels.validation[:0])
 
     fit = task.method.fit(task.prepared, labels, trial, **ray_train)
-    model = _with_rules(fit, labels, task)
-    controls = [_with_rules(control, labels, task) for control in fit.controls]
-
-    outcome = Outcome(
-        predictions=model.predict(task.scored),
-        strategy=model.strategy,
-        labels_used=trial.size + len(labels.validation) or len(labels.train),
-        concepts=_concept_scores(model, controls, task.concept_test) if trial.full else None,
-        controls=[control.predict(task.scored)[control.strategy] for control in controls],
-    )
+    model, tuning = _with_rules(fit, labels, task)
+    outcome = model.outcome(task.scored, task.concept_test if trial.full else None)
+    predictions = {strategy: replace(own, tuning=tuning[strategy]) for strategy, own in outcome.predictions.items()}
+    labels_used = trial.size + len(labels.validation) or len(labels.train)
+    outcome = _with_controls(replace(outcome, predictions=predictions, labels_used=labels_used), fit, labels, task)
     return model, replace(outcome, seconds=time.perf_counter() - started)
 
 
-def _with_rules(fit: Fit, labels: Labels, task: Task) -> Model:
-    rules = {}
+def _with_rules(fit: Fit, labels: Labels, task: Task) -> tuple[Model, dict[str, Tuning]]:
+    rules, tuning = {}, {}
     for strategy, held_out in fit.held_out.items():
-        positive = labels.positive[held_out.rows]
-        threshold = held_out.threshold(positive, held_out.scores)
-        rules[strategy] = fix_rule(positive, held_out.scores, threshold, held_out.strictly_above)
-    return Model(fit.scorer, rules, fit.strategy or next(iter(rules)), task.training_images)
+        rules[strategy], tuning[strategy] = task.policy.fix_rule(held_out, labels.positive, labels.groups)
+    strategy = fit.strategy or next(iter(rules))
+    return Model(fit.scorer, rules, strategy, task.training_images, labels.class_names), tuning
 
 
-def _concept_scores(model: Model, controls: list[Model], features: Features) -> ConceptScores:
-    scorer = model.scorer
-    if not isinstance(scorer, ConceptScorer) or not scorer.sources:
-        return ConceptScores(model.score(features))
-    random = next((own.scorer.concepts(features) for own in controls if isinstance(own.scorer, ConceptScorer)), None)
-    return ConceptScores(model.score(features), scorer.sources, scorer.concepts(features), random)
+def _with_controls(outcome: Outcome, fit: Fit, labels: Labels, task: Task) -> Outcome:
+    controls: dict[str, list[Predictions]] = {}
+    concepts = outcome.concepts
+    for control in fit.controls:
+        model, _ = _with_rules(control, labels, task)
+        controls.setdefault(RANDOM_CONTROL, []).append(Predictions(model.score(task.scored), model.rule))
+    for name, ablation in fit.ablations.items():
+        rule, _ = task.policy.fix_rule(ablation.held_out, labels.positive, labels.groups)
+        controls[name] = [Predictions(ablation.scores, rule)]
+    if concepts and fit.controls and isinstance(scorer := fit.controls[0].scorer, ConceptScorer):
+        concepts = replace(concepts, random=scorer.concepts(task.concept_test))
+    return replace(outcome, controls=controls, concepts=concepts)

@@ -12,6 +12,17 @@ from conceptray.io.naming import plain
 
 DEFAULT = Path(__file__).with_name("melanoma.toml")
 MEASURED = " (measured)"
+KEYS = (
+    "template",
+    "reference",
+    "positive_term",
+    "negative_term",
+    "outlines",
+    "placeless",
+    "classes",
+    "concept",
+    "priors",
+)
 
 
 @dataclass(frozen=True)
@@ -32,6 +43,8 @@ class Vocabulary:
     priors: dict[str, float] = field(default_factory=dict)
     positive_term: str = ""
     negative_term: str = ""
+    outlines: bool = False  # Its images show pigmented lesions, which can be outlined and measured.
+    placeless: tuple[str, ...] = ()  # Concepts of the lesion as a whole, which get no map.
 
     @property
     def weighted(self) -> list[Concept]:
@@ -56,6 +69,9 @@ class Vocabulary:
         names = {concept.name: [concept.name, *concept.checked_against] for concept in self.concepts}
         return {concept: [*own, *(name + MEASURED for name in own)] for concept, own in names.items()}
 
+    def has_place(self, name: str) -> bool:
+        return plain(name.removesuffix(MEASURED)) not in self.placeless
+
     def prior(self, name: str) -> float:
         return self.priors.get(plain(name.removesuffix(MEASURED)), 0.0)
 
@@ -74,7 +90,7 @@ def load_vocabulary(source: str | None = None) -> Vocabulary:
 def _from_toml(uri: str) -> Vocabulary:
     try:
         data = tomllib.loads(files.read(uri, 10_000_000).decode("utf-8-sig"))
-        _known(uri, data, "template", "reference", "positive_term", "negative_term", "classes", "concept", "priors")
+        _known(uri, data, *KEYS)
         template = data["template"]
         if "{}" not in template:
             raise ValueError("the template needs {} where the term goes")
@@ -91,7 +107,11 @@ def _from_toml(uri: str) -> Vocabulary:
         classes = {plain(name): template.replace("{}", term) for name, term in data.get("classes", {}).items()}
         priors = {plain(name): float(weight) for name, weight in data.get("priors", {}).items()}
         terms = data.get("positive_term", ""), data.get("negative_term", "")
-        return Vocabulary(template, data["reference"], tuple(concepts), classes, priors, *terms)
+        outlines = data.get("outlines", plain(terms[0]) == "melanoma")
+        if not isinstance(outlines, bool) or not isinstance(data.get("placeless", []), list):
+            raise ValueError("outlines must be true or false, and placeless a list")
+        placeless = tuple(map(plain, data.get("placeless", [])))
+        return Vocabulary(template, data["reference"], tuple(concepts), classes, priors, *terms, outlines, placeless)
     except KeyError as error:
         raise UserError(f"The vocabulary {uri} lacks {error}.") from None
     except (ValueError, TypeError, AttributeError) as error:

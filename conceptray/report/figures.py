@@ -84,10 +84,12 @@ def roc_and_calibration(predictions: pd.DataFrame) -> Figure:
         for (method, strategy), series in own.groupby(["method", "strategy"]):
             style = line_style(method, strategy) | {"label": series_name(method, strategy)}
             # Probabilities rank as scores do, and can be pooled over folds.
-            counts = pd.crosstab(-series.probability.round(6), series.label).reindex(columns=[0, 1], fill_value=0)
+            counts = pd.crosstab(-series.probability.round(6).fillna(series.score), series.label).reindex(
+                columns=[0, 1], fill_value=0
+            )
             rates = np.vstack([[0, 0], (counts.cumsum() / counts.sum()).to_numpy()])
             roc.plot(*rates.T, **style, markevery=0.15)
-            if style["linestyle"] == "-":
+            if style["linestyle"] == "-" and series.probability.notna().all():
                 bins = min(max(len(series) // 20, 2), 10)
                 calibration.plot(
                     *reliability(series.label.to_numpy(), series.probability.to_numpy(), bins)[:2], **style
@@ -99,6 +101,21 @@ def roc_and_calibration(predictions: pd.DataFrame) -> Figure:
         )
         for axes in (roc, calibration):
             axes.plot([0, 1], [0, 1], color="#cccccc", linewidth=0.8, zorder=0)
+    _legend(figure)
+    return figure
+
+
+def decision_curve(curves: pd.DataFrame) -> Figure:
+    figure, grid = _grid(1, curves.dataset.nunique(), 3.2)
+    for axes, (dataset, own) in zip(grid[0], curves.groupby("dataset", sort=False), strict=True):
+        for (method, strategy), curve in own.dropna().groupby(["method", "strategy"]):
+            style = line_style(method, strategy) | {"label": series_name(method, strategy), "markevery": 8}
+            axes.plot(curve.risk, curve.net_benefit, **style)
+        everyone = own.groupby("risk").treat_all.first()
+        axes.plot(everyone, color="black", linewidth=0.9, linestyle="-.", label="excise all")
+        axes.axhline(0, color="black", linewidth=0.9, label="excise none")
+        axes.set(xlabel="Risk at which one would excise", ylabel="Net benefit", title=shortened(str(dataset)))
+        axes.set_ylim(-0.1 * abs(everyone.max()) - 0.005, 1.15 * max(everyone.max(), own.net_benefit.max()) + 0.005)
     _legend(figure)
     return figure
 

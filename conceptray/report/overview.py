@@ -26,15 +26,16 @@ def as_html(run: RunFolder) -> str:
 
 def _overview(run: RunFolder) -> tuple[pd.DataFrame, list[str]]:
     record, audit = run.record() or {}, files.read_json(run.uri("audit.json"))
-    summary, comparisons, concepts = (run.read_table(f"{name}.csv") for name in ("summary", "comparisons", "concepts"))
+    names = ("summary", "comparisons", "concepts", "by_diagnosis")
+    summary, comparisons, concepts, by_diagnosis = (run.read_table_or_empty(f"{name}.csv") for name in names)
     largest = tables.at_largest_size(summary)
     table = tables.results(largest).iloc[:, :5]
     if has_leaks(audit):
         titles = {"BACC % without leaks": "bacc_without_leaks", "AUC without leaks": "auc_without_leaks"}
         table = table.join(tables.columns(largest, titles)[list(titles)])
 
-    said = headline(record, summary, comparisons, tables.concept_means(concepts))
-    lines = [sentence for sentence in (said.lead, said.concepts) if sentence]
+    said = headline(record, summary, comparisons, tables.concept_means(concepts), by_diagnosis)
+    lines = [sentence for sentence in (said.lead, said.details, said.concepts) if sentence]
     lines += [f"Warning: {message}" for message in said.warnings + warnings_of(audit)]
     lines += record["notes"]
     if record["synthetic"]:

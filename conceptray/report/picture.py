@@ -3,6 +3,7 @@
 import textwrap
 from typing import Any
 
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from PIL import Image
 
@@ -10,10 +11,12 @@ from conceptray.data.images.decode import decode_image, read_file
 from conceptray.data.readers.namesakes import stem
 from conceptray.io import files
 from conceptray.io.naming import digest, slug
+from conceptray.methods.vocabulary import MEASURED
 from conceptray.report.explanation import Explanation
+from conceptray.report.overlay import overlay
 from conceptray.report.style import BLUE, RED, encode, shortened, styled
 
-SHOWN = 14
+SHOWN, MAPS = 14, 3
 
 
 def bars(case: dict[str, Any], shown: int = SHOWN) -> list[tuple[str, float, bool]]:
@@ -29,7 +32,8 @@ def bars(case: dict[str, Any], shown: int = SHOWN) -> list[tuple[str, float, boo
 
 def label(concept: dict[str, Any]) -> str:
     marks = (" [corrected]" if concept["corrected"] else "") + ("" if concept["validated"] else " [not validated]")
-    return f"{shortened(concept['concept'])} = {concept['value']:.2f}{marks}"
+    value = concept.get("text") or f"{concept['value']:.2f}"
+    return f"{shortened(concept['concept'], 48)} = {shortened(value)}{marks}"
 
 
 def save_explanation(explanation: Explanation, folder: str) -> str:
@@ -38,28 +42,40 @@ def save_explanation(explanation: Explanation, folder: str) -> str:
     # The suffix keeps namesakes, other models and corrections from overwriting one another.
     name = files.join(folder, f"{slug(stem(explanation.image))}-{digest(case)[:6]}")
     files.write_json(f"{name}.json", case)
-    image = decode_image(read_file(explanation.image)).image
-    files.write(f"{name}.png", explanation_picture(case, explanation.verdict, image))
+    with styled():
+        files.write(f"{name}.png", encode(_figure(explanation), "png"))
     return f"{name}.png"
 
 
-def explanation_picture(case: dict[str, Any], verdict: str, image: Image.Image) -> bytes:
+def _figure(explanation: Explanation) -> Figure:
+    case, figure = explanation.to_dict(), Figure((12, 6))
+    image, lesion = decode_image(read_file(explanation.image)).image, explanation.lesion
+    mapped = explanation.mapped_concepts()[:MAPS]
+    _show(figure.add_axes((0.02, 0.44, 0.36, 0.4) if mapped else (0.02, 0.2, 0.36, 0.62)), overlay(image, lesion))
+    for place, concept in enumerate(mapped):
+        axes = figure.add_axes((0.02 + place * 0.122, 0.16, 0.116, 0.19))
+        _show(axes, overlay(image, lesion, explanation.where(concept)))
+        axes.set_title(textwrap.fill(shortened(concept.removesuffix(MEASURED)), 22), size=8)
+    _draw_bars(figure.add_axes((0.72, 0.19, 0.26, 0.65)), case)
+
+    figure.text(0.02, 0.95, f"{shortened(case['image'])}: {explanation.verdict}", size=12, weight="bold")
+    figure.text(0.02, 0.93, textwrap.fill(explanation.summary, 160), size=9.5, va="top")
+    sums = f"Base {case['base']:.3g} + contributions = score {case['score']:.3g}; threshold {case['threshold']:.3g}."
+    legend = ["Green marks where each detector finds its concept."] if mapped else []
+    figure.text(0.02, 0.02, textwrap.fill(" ".join([sums, *legend, *case["cautions"]]), 185), size=8)
+    return figure
+
+
+def _show(axes: Axes, image: Image.Image) -> None:
+    axes.imshow(image)
+    axes.set_axis_off()
+
+
+def _draw_bars(axes: Axes, case: dict[str, Any]) -> None:
     names, values, validated = zip(*bars(case), strict=True)
-    image.thumbnail((600, 600))
-    with styled():
-        figure = Figure((11, 4.8))
-        left, right = figure.add_axes((0.02, 0.18, 0.32, 0.7)), figure.add_axes((0.68, 0.2, 0.3, 0.68))
-        left.imshow(image)
-        left.set_axis_off()
-        drawn = right.barh(range(len(names)), values, color=[RED if value > 0 else BLUE for value in values])
-        for bar, proven in zip(drawn, validated, strict=True):
-            bar.set(hatch="" if proven else "////", edgecolor="white")
-        right.set_yticks(range(len(names)), names)
-        right.set(ylim=(len(names) - 0.4, -0.6), xlabel="Contribution to the score")
-        right.axvline(0, color="black", linewidth=0.8)
-        figure.text(0.02, 0.93, f"{shortened(case['image'])}: {verdict}", size=12, weight="bold")
-        sums = (
-            f"Base {case['base']:.3g} + contributions = score {case['score']:.3g}; threshold {case['threshold']:.3g}."
-        )
-        figure.text(0.02, 0.02, textwrap.fill(" ".join([sums, *case["cautions"]]), 170), size=8)
-        return encode(figure, "png")
+    drawn = axes.barh(range(len(names)), values, color=[RED if value > 0 else BLUE for value in values])
+    for bar, proven in zip(drawn, validated, strict=True):
+        bar.set(hatch="" if proven else "////", edgecolor="white")
+    axes.set_yticks(range(len(names)), names)
+    axes.set(ylim=(len(names) - 0.4, -0.6), xlabel="Contribution to the score")
+    axes.axvline(0, color="black", linewidth=0.8)

@@ -35,7 +35,7 @@ def print_explanation(explanation: "Explanation", picture: str) -> None:
     print(f"Score {explanation.score:.4f} against a threshold of {explanation.threshold:.4f}")
     rows = [(name, f"{value:+.3f}") for name, value, _ in bars(explanation.to_dict(), 8)]
     print(padded(("Concept", "Contribution"), [*rows, ("Base", f"{explanation.base:+.3f}")]))
-    print(*explanation.cautions, f"Picture: {picture}\n", sep="\n")
+    print(explanation.summary, *explanation.cautions, f"Picture: {picture}\n", sep="\n")
 
 
 def padded(header: Iterable[str], rows: Iterable[Sequence[object]]) -> str:

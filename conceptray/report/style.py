@@ -13,7 +13,7 @@ from conceptray.methods.catalogue import METHODS
 BLUE, ORANGE, GREEN, RED, SKY, PINK, GREY = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#56B4E9", "#CC79A7", "#666666"
 PALETTE = (BLUE, ORANGE, GREEN, RED, SKY, PINK, GREY)
 # The built-in methods keep their looks from run to run. The user's own share the rest, by their names.
-LOOKS = dict(zip(METHODS, [(BLUE, "o"), (RED, "^"), (GREY, ""), (GREEN, "s"), (PINK, "D")], strict=False))
+LOOKS = dict(zip(METHODS, [(BLUE, "o"), (RED, "^"), (GREY, ""), (GREEN, "s"), (PINK, "D"), (GREY, "x")], strict=False))
 OTHER_LOOKS = [(colour, marker) for marker in "vPX*<>" for colour in (ORANGE, SKY, "#000000")]
 DASHES = {"baseline": ":", "gpt-cbm": "--"}
 SETTINGS: dict[Any, Any] = {

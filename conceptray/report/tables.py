@@ -40,7 +40,7 @@ def p_value(p: float) -> str:
     return "–" if pd.isna(p) else "< 0.001" if p < 0.001 else f"{p:.3f}"
 
 
-def _names(row: dict[Any, Any]) -> dict[str, str]:
+def model_names(row: dict[Any, Any]) -> dict[str, str]:
     return {
         "Dataset": row["dataset"],
         "Backbone": row["backbone"],
@@ -65,26 +65,26 @@ def overview(summary: pd.DataFrame) -> pd.DataFrame:
     """A row for each backbone, and a column for each method."""
     rows: dict[tuple[str, str], dict[str, str]] = {}
     for row in summary.to_dict("records"):
-        names = _names(row)
+        names = model_names(row)
         method, cell = names.pop("Method"), f"{number(row['bacc'], 'bacc')} / {number(row['auc'], 'auc')}"
         rows.setdefault((row["dataset"], row["backbone"]), names)[method] = cell
     return pd.DataFrame(rows.values()).fillna("–")
 
 
 def results(summary: pd.DataFrame) -> pd.DataFrame:
-    return pd.DataFrame(_names(row) | _metrics(row) for row in summary.to_dict("records"))
+    return pd.DataFrame(model_names(row) | _metrics(row) for row in summary.to_dict("records"))
 
 
 def columns(summary: pd.DataFrame, titles: dict[str, str]) -> pd.DataFrame:
     return pd.DataFrame(
-        _names(row) | {title: number(row[name], name) for title, name in titles.items()}
+        model_names(row) | {title: number(row[name], name) for title, name in titles.items()}
         for row in summary.to_dict("records")
     )
 
 
 def efficiency(summary: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(
-        _names(row)
+        model_names(row)
         | {
             "Training labels": f"{row['train_size']:,}",
             "Labels in all": f"{row['labels_used']:,}",
@@ -99,7 +99,7 @@ def efficiency(summary: pd.DataFrame) -> pd.DataFrame:
 def comparisons(table: pd.DataFrame) -> pd.DataFrame:
     rows: dict[tuple[str, ...], dict[str, str]] = {}
     for row in table.to_dict("records"):
-        names = _names(row) | {"Against": series_name(row["other_method"], row["other_strategy"])}
+        names = model_names(row) | {"Against": series_name(row["other_method"], row["other_strategy"])}
         names["Against"] += "" if row["other_backbone"] == row["backbone"] else f" on {row['other_backbone']}"
         title = row["metric"].upper()
         cells = {"gain": gain(row), "p, uncorrected": p_value(row["p"]), "p": p_value(row["p_holm"])}
@@ -109,9 +109,9 @@ def comparisons(table: pd.DataFrame) -> pd.DataFrame:
 
 def subgroups(table: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(
-        _names(row)
+        model_names(row)
         | {"Subgroup": f"{row['subgroup']}: {row['value']}"}
-        | {"Images": row["images"], "Positives": row["positives"]}
+        | {"Cases": row["images"], "Positives": row["positives"]}
         | _metrics(row)
         for row in table.to_dict("records")
     )
@@ -161,7 +161,8 @@ def published(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def split_counts(audit: dict[str, Any]) -> pd.DataFrame:
-    parts = dict(audit["splits"]) | {f"external: {name}": counts for name, counts in audit["external"].items()}
+    parts = {name: counts for name, counts in audit["splits"].items() if counts["images"]}
+    parts |= {f"external: {name}": counts for name, counts in audit["external"].items()}
     parts |= {f"fold {k}: test": fold["test"] for k, fold in enumerate(audit["folds"])}
     return pd.DataFrame(
         {"Split": name, "Images": f"{counts['images']:,}", "Positives": f"{counts['positives']:,}"}

@@ -4,13 +4,14 @@ import json
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from conceptray.config import Config
 from conceptray.data.audit import audit, duplicate_pairs, links, unchecked_leaks
 from conceptray.data.manifest import CONCEPT, columns_of
 from conceptray.data.study import Study
-from conceptray.embedding.plan import FACTS, MEASUREMENTS, Recipe, with_failures
+from conceptray.embedding.plan import FACTS, MEASUREMENTS, Recipe, with_failures, with_outlines
 from conceptray.embedding.store import Store
 from conceptray.embedding.worker import fill_store_here
 from conceptray.io.errors import UserError
@@ -58,15 +59,20 @@ def audited(study: Study, store: Store) -> Study:
     return replace(study, notes=notes, audit=findings, concept_labels=columns_of(study.rows, CONCEPT))
 
 
-def with_measurements(study: Study, store: Store) -> Study:
-    masked = study.rows[(study.rows.failure == "") & (study.rows["mask"] != "")]
-    found = masked[masked.measurement_key != ""]
-    stored = store.table(MEASUREMENTS).load(found.measurement_key, ["values", "problem"]) if len(found) else {}
+def with_measurements(study: Study, recipe: Recipe) -> Study:
+    """Add the measured concepts to the labels, and the facts of the outlines to the rows."""
+    rows = with_outlines(study.rows, recipe.store) if recipe.outlines else study.rows
+    wanted = rows[(rows.failure == "") & ((rows["mask"] != "") | recipe.outlines)]
+    found = wanted[wanted.measurement_key != ""]
+    stored = recipe.store.table(MEASUREMENTS).load(found.measurement_key, ["values", "problem"]) if len(found) else {}
     values = pd.DataFrame([json.loads(text) for text in stored.get("values", [])], found.index)
-    problems = pd.Series(stored.get("problem", []), found.index, str).reindex(masked.index)
+    problems = pd.Series(stored.get("problem", []), found.index, str).reindex(wanted.index)
     problems = problems.fillna("the mask is missing")
     notes = list(study.notes)
-    if len(bad := problems[problems != ""]):
-        example = f"{masked.id[bad.index[0]]}: {bad.iloc[0]}"
-        notes.append(f"{len(bad):,} masks gave no measured concept labels, such as that of {example}.")
-    return replace(study, notes=notes, concept_labels=study.concept_labels.join(values.add_suffix(MEASURED)))
+    for kind, own in problems[problems != ""].groupby(
+        np.where(wanted["mask"] != "", "masks", "outlines")[problems != ""]
+    ):
+        example = f"{wanted.id[own.index[0]]}: {own.iloc[0]}"
+        notes.append(f"{len(own):,} {kind} gave no measured concept labels, such as that of {example}.")
+    labels = study.concept_labels.join(values.add_suffix(MEASURED))
+    return replace(study, rows=rows, notes=notes, concept_labels=labels)

@@ -1,19 +1,17 @@
 """The order of a benchmark's stages, and the skipping of what is done."""
 
-import platform
 from dataclasses import replace
-from datetime import UTC, datetime
-from importlib.metadata import version
 from typing import Any
 
 import yaml
 
 from conceptray.config import Config
 from conceptray.data.audit import warnings_of
+from conceptray.data.covariates import check_values, find_covariates
 from conceptray.data.study import Study
 from conceptray.distributed.cluster import Cluster
 from conceptray.distributed.embed import fill_store
-from conceptray.embedding.plan import forget_misread
+from conceptray.embedding.plan import forget_misread, measuring_outlines
 from conceptray.embedding.store import DamagedTable
 from conceptray.evaluation.predictions import Trial
 from conceptray.io import files, terminal
@@ -22,25 +20,33 @@ from conceptray.io.naming import digest, slug
 from conceptray.io.publishing import claim, drafting
 from conceptray.io.run_folder import FORMAT, RunFolder
 from conceptray.io.user_code import code_key
-from conceptray.io.version import VERSION
-from conceptray.methods.catalogue import find_methods
+from conceptray.methods.catalogue import METHODS, find_methods
+from conceptray.methods.covariates_only import CovariatesOnly
 from conceptray.methods.model import Model
 from conceptray.methods.stored import read_model
 from conceptray.methods.vocabulary import load_vocabulary
 from conceptray.run.auditing import audited, with_known_failures, with_measurements
 from conceptray.run.checks import check_study
 from conceptray.run.fitting import Fits, fit_trials
-from conceptray.run.gallery import gallery
+from conceptray.run.gallery import write_gallery
+from conceptray.run.given_scores import check_given, given_outcomes, read_given
 from conceptray.run.inputs import Materials
 from conceptray.run.opening import open_study
-from conceptray.run.resources import default_output, make_recipe, open_cluster, open_store, pinned, resolve_backbones
+from conceptray.run.provenance import provenance
+from conceptray.run.resources import (
+    default_output,
+    make_recipe,
+    open_cluster,
+    open_store,
+    pinned,
+    resolve_backbones,
+    view_of,
+)
 from conceptray.run.results import Sweep, write_results
-from conceptray.run.saved_model import SavedModel
-from conceptray.run.saving import save_models
+from conceptray.run.saving import make_card, save_models
+from conceptray.run.seen_cases import seen_in, write_seen
 from conceptray.run.trial_key import METHODS_VERSION, table_key
 from conceptray.run.trials import plan_trials
-
-LIBRARIES = ("ray", "torch", "open_clip_torch", "numpy", "scikit-learn", "pillow")
 
 
 def run_benchmark(config: Config) -> RunFolder:
@@ -73,23 +79,40 @@ def run_benchmark(config: Config) -> RunFolder:
 
 def _open(config: Config) -> Materials:
     """Refuses all that can be refused before an image is read."""
-    methods = find_methods(config.methods, config.objects)
+    baseline = [CovariatesOnly.name] if config.covariates else []
+    methods = find_methods(list(dict.fromkeys(config.methods + baseline)), config.objects)
+    if not config.covariates and not all(method.looks_at_images for method in methods.values()):
+        raise UserError(f"The method {CovariatesOnly.name} needs --covariates.")
+    if config.differential and not any("differential" in method.needs for method in methods.values()):
+        able = some(name for name, method in METHODS.items() if "differential" in method.needs)
+        raise UserError(f"--differential needs one of the methods {able}.")
     vocabulary, store = load_vocabulary(config.vocabulary), open_store(config)
     study = open_study(config)
     check_study(study, config)
     classes = study.main.rows.groupby("positive").label.unique()
     terminal.note(f"  Detecting {some(classes[True])} against {some(classes[False])}")
+
+    covariates = find_covariates(study.main.rows, config.covariates)
+    given, notes = read_given(config, study)
+    check_given(given, study)
+    notes += check_values(study.rows[study.rows.role != "concepts"], covariates)
+    rows = measuring_outlines(study.rows) if vocabulary.outlines else study.rows
+    study = replace(study, rows=rows, notes=study.notes + notes)
+
     backbones = resolve_backbones(config.backbones)
-    plan_trials(config, study, backbones, methods.values())
-    recipe = replace(make_recipe(config, store, backbones), facts=True, measurements=True)
-    return Materials(config, study, recipe, vocabulary, backbones, methods)
+    trials, _ = plan_trials(config, study, backbones, methods.values())
+    sights = [(part, view_of(methods[own.method], vocabulary)) for own in trials for part in backbones[own.backbone]]
+    recipe = replace(make_recipe(config, store, sights), facts=True, outlines=vocabulary.outlines, measurements=True)
+    return Materials(config, study, recipe, vocabulary, backbones, methods, covariates, given)
 
 
 def _data_key(materials: Materials) -> str:
     cases = table_key(materials.study.rows.drop(columns=["image", "mask", "blackout"]))
-    weights = [materials.recipe.embeddings(backbone) for backbone in materials.recipe.backbones]
+    weights = list(materials.recipe.vector_tables())
     methods = [code_key(method) for method in materials.methods.values()]
-    return digest(METHODS_VERSION, cases, repr(materials.vocabulary), weights, methods)
+    return digest(
+        METHODS_VERSION, cases, repr(materials.vocabulary), weights, methods, table_key(materials.given_scores)
+    )
 
 
 def _is_finished(run: RunFolder, config: Config) -> bool:
@@ -108,9 +131,8 @@ def _compute(run: RunFolder, materials: Materials, destination: str) -> None:
         fits = fit_trials(materials, cluster, trials, destination)
     terminal.note(f"Embedded {embedded:,} images and fitted {fits.new:,} trials.")
     with terminal.stage("Evaluating"):
-        entries = _evaluate(run, materials, fits)
-    notes = list(dict.fromkeys(materials.study.notes + notes))
-    run.update(**entries, **_provenance(materials), notes=notes, gallery=config.gallery, evaluated=True, report=None)
+        entries = _evaluate(run, materials, fits, notes)
+    run.update(**entries, **provenance(materials.study, recipe), gallery=config.gallery, evaluated=True, report=None)
 
 
 def _embed(cluster: Cluster, materials: Materials) -> int:
@@ -126,8 +148,8 @@ def _audit(run: RunFolder, materials: Materials) -> Study:
     with terminal.stage("Auditing"):
         study = with_known_failures(materials.study, store)
         run.write_table("failures.csv", study.failures())
-        study = with_measurements(audited(study, store), store)
-        unchecked = check_study(study, materials.config)
+        study = with_measurements(audited(study, store), materials.recipe)
+        unchecked = check_study(study, materials.config) + check_given(materials.given_scores, study)
         files.write_json(run.uri("audit.json"), study.audit)
     for message in warnings_of(study.audit):
         terminal.warn(message)
@@ -146,50 +168,25 @@ def _plan(materials: Materials) -> tuple[list[Trial], list[str]]:
     return trials, notes
 
 
-def _evaluate(run: RunFolder, materials: Materials, fits: Fits) -> dict[str, Any]:
+def _evaluate(run: RunFolder, materials: Materials, fits: Fits, notes: list[str]) -> dict[str, Any]:
     """Returns the entries for the run's record."""
 
     def model(trial: Trial) -> Model:
         return read_model(fits.uris[trial], materials.methods[trial.method])
 
-    study = materials.study
-    sweep = Sweep(fits.outcomes, fits.selected, materials.methods, model)
-    findings = write_results(run, study, sweep, materials.vocabulary, materials.concept_sources)
-    models = {trial: model(trial) for trial in fits.kept if materials.methods[trial.method].is_built_in}
+    config, study, methods = materials.config, materials.study, materials.methods
+    given, given_notes = given_outcomes(materials.given_scores, study, materials.policy)
+    views = {name: materials.view(name) for name in methods}
+    sweep = Sweep(fits.outcomes | given, fits.selected | {*given}, methods, views, model)
+    findings = write_results(run, study, sweep, materials.vocabulary, materials.concept_sources, config.sensitivity)
+    models = {trial: model(trial) for trial in fits.kept if methods[trial.method].is_built_in}
     saved = save_models(run, materials, models, findings)
+    write_seen(run, seen_in(study, materials.recipe.store))
 
-    shown: dict[str, Any] = {"trial": None, "cases": []}
-    featured = findings.concept_model
-    for trial, entry in zip(models, saved, strict=True):
-        if featured and (trial.backbone, trial.method) == (featured.backbone, featured.method):
-            cases = gallery(
-                SavedModel(run, entry["folder"]),
-                study.rows.iloc[study.folds[0].test],
-                fits.outcomes[trial].predictions[featured.strategy],
-                lambda keys: materials.features(featured.backbone, keys),
-                materials.config.gallery,
-            )
-            shown = {"trial": trial.name, "cases": cases}
-    files.write_json(run.uri("gallery.json"), shown)
-    return findings.record() | {"models": saved}
-
-
-def _provenance(materials: Materials) -> dict[str, Any]:
-    recipe, study = materials.recipe, materials.study
-    backbones = []
-    for backbone in recipe.backbones:
-        index = recipe.store.table(recipe.embeddings(backbone)).index("numbers")
-        numbers = ", ".join(sorted(index.numbers[index.key.isin(set(study.rows.key))].unique()))
-        backbones.append(
-            {"name": backbone.name, "source": backbone.source, "revision": backbone.revision, "numbers": numbers}
-        )
-    versions = {"conceptray": VERSION, "python": platform.python_version()}
-    return {
-        "dataset": study.main.name,
-        "layout": study.main.layout,
-        "synthetic": any(dataset.synthetic for dataset in study.datasets),
-        "positive": list(study.classes.index[study.classes]),
-        "finished_at": datetime.now(UTC).isoformat(timespec="seconds"),
-        "versions": versions | {name: version(name) for name in LIBRARIES},
-        "backbones": backbones,
-    }
+    shown = None
+    for trial in fits.selected:
+        is_first = trial.full and (trial.seed, trial.fold) == (config.seeds[0], study.folds[0].number)
+        if is_first and findings.features(trial) and methods[trial.method].is_built_in:
+            shown = make_card(materials, trial, model(trial), findings.concepts), model(trial), fits.outcomes[trial]
+    write_gallery(run, study, materials.recipe, shown, config.gallery)
+    return findings.record() | {"models": saved, "notes": list(dict.fromkeys(study.notes + notes + given_notes))}

@@ -35,7 +35,7 @@ def check_failures(rows: pd.DataFrame, max_failed: float, parts: pd.Series | Non
 def _splits_before_failures(study: Study) -> pd.Series:
     names = study.rows.dataset.copy()
     main = study.rows[study.rows.role == "main"]
-    fold = make_folds(main.assign(failure=""), study.main.layout)[0]
+    fold = make_folds(main.assign(failure=""), study.main.layout, study.fold_count)[0]
     for split, part in fold.parts().items():
         names[part] = f"the {split} split"
     return names
@@ -45,7 +45,7 @@ def _check_segmenter(study: Study, segmenter: str) -> list[str]:
     if (keys := trained_on(segmenter)) is None:
         return ["The segmenter does not record its training images, so they could not be checked."]
     rows = study.rows
-    scored = rows.iloc[np.unique(np.concatenate([study.scored(fold) for fold in study.folds]))]
+    scored = rows.iloc[np.unique(np.concatenate([study.scored(fold) for fold in study.fits]))]
     trained_groups = rows.group[rows.image_key.isin(keys)]
     seen = scored[scored.group.isin(trained_groups)]
     if len(seen):

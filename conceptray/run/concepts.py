@@ -15,7 +15,7 @@ from conceptray.methods.vocabulary import MEASURED, Vocabulary
 def concept_sources(study: Study, vocabulary: Vocabulary, vocabulary_was_given: bool) -> dict[str, str]:
     """The grounded method's concepts, and what teaches each: labelled, measured or text."""
     labels, groups = study.concept_labels, study.rows.group.to_numpy()
-    in_each_fold = [learnable(training_labels(study, fold).to_numpy(float), groups) for fold in study.folds]
+    in_each_fold = [learnable(training_labels(study, fold).to_numpy(float), groups) for fold in study.fits]
     taught = np.all(in_each_fold, 0)
     sources: dict[str, str] = {}
     for name, has_enough in zip(labels, taught, strict=True):
@@ -28,17 +28,17 @@ def concept_sources(study: Study, vocabulary: Vocabulary, vocabulary_was_given: 
     if vocabulary_was_given or not taught.any():
         known = {plain(name) for name in sources}
         sources |= {concept.name: "text" for concept in vocabulary.concepts if plain(concept.name) not in known}
-    if len(sources) > MAX_CONCEPTS:
-        raise UserError(f"There are {len(sources)} concepts; a readable bottleneck has at most {MAX_CONCEPTS}.")
+    if (count := sum(source != "measured" for source in sources.values())) > MAX_CONCEPTS:
+        raise UserError(f"There are {count} concepts; a readable bottleneck has at most {MAX_CONCEPTS}.")
     return sources
 
 
 def scaled_labels(study: Study, fold: Fold) -> pd.DataFrame:
-    """From 0 to 1. A measurement becomes its percentile among the rows that train the detectors."""
+    """From 0 to 1. A measurement becomes its percentile among the rows that train the detectors, if any do."""
     labels, (train, _) = study.concept_labels.astype(float), study.concept_rows(fold)
     for name in labels:
         if name.endswith(MEASURED):
-            known = np.sort(labels[name].iloc[train].dropna())
+            known = np.sort(labels[name].iloc[train if len(fold.train) else fold.test].dropna())
             percentiles = np.searchsorted(known, labels[name]) / len(known) if len(known) else np.nan
             labels[name] = np.where(labels[name].isna(), np.nan, percentiles)
     return labels

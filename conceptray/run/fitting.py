@@ -1,6 +1,5 @@
 """Gets every trial's outcome: from the store, from Ray Tune, or from Ray Train."""
 
-from collections import defaultdict
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,7 +12,6 @@ from conceptray.evaluation.predictions import Outcome, Trial
 from conceptray.io import files, terminal
 from conceptray.io.naming import digest
 from conceptray.methods.stored import read_outcomes
-from conceptray.methods.trial import Assignment
 from conceptray.run.inputs import Materials
 from conceptray.run.trial_key import assignment_key, trial_key
 from conceptray.run.trials import select_rates
@@ -30,7 +28,7 @@ class Fits:
 
 def fit_trials(materials: Materials, cluster: Cluster, trials: list[Trial], run_root: str) -> Fits:
     config, fitter = materials.config, _Fitter(materials, cluster, trials, run_root)
-    first = config.seeds[0], materials.study.folds[0].number
+    first = config.seeds[0], materials.study.saved_fold.number
     candidates = [trial for trial in trials if trial.full and (trial.seed, trial.fold) == first]
     for_train = [trial for trial in candidates if materials.methods[trial.method].uses_ray_train]
     train_uris = {trial: fitter.uri(trial, by_ray_train=True) for trial in for_train}
@@ -68,14 +66,11 @@ class _Fitter:
     def __init__(self, materials: Materials, cluster: Cluster, trials: list[Trial], run_root: str):
         self.materials, self.cluster, self.run_root = materials, cluster, run_root
         self.prepared: Prepared = {}
-        self.assignments: dict[tuple[str, int, str], Assignment] = {}
-        methods: dict[tuple[str, int], set[str]] = defaultdict(set)
-        for trial in trials:
-            methods[trial.backbone, trial.fold].add(trial.method)
-        folds = {fold.number: fold for fold in materials.study.folds}
-        for (backbone, fold), names in methods.items():
-            for assignment in materials.assignments(backbone, folds[fold], [materials.methods[n] for n in names]):
-                self.assignments[backbone, fold, assignment.method.name] = assignment
+        folds = {fold.number: fold for fold in materials.study.fits}
+        self.assignments = {
+            (backbone, fold, method): materials.assignment(backbone, folds[fold], materials.methods[method])
+            for backbone, fold, method in dict.fromkeys(trial.task for trial in trials)
+        }
         self.keys = {task: assignment_key(assignment) for task, assignment in self.assignments.items()}
 
     def uri(self, trial: Trial, by_ray_train: bool = False) -> str:

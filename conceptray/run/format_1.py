@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from conceptray.data.diagnoses import is_melanoma
+from conceptray.embedding.views import CENTRE
 from conceptray.evaluation.predictions import Rule
 from conceptray.io.arrays import Arrays
 from conceptray.methods.concept_model import ConceptScorer, Head
@@ -21,7 +23,7 @@ def upgrade_model(card: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any],
     concepts, protocol = card["concepts"], Protocol(**card["protocol"])
     sources = {concept["concept"]: concept["source"] for concept in concepts}
     weights = np.array([concept["weight"] for concept in concepts])
-    head = Head(weights, np.array([concept["typical"] for concept in concepts]), card["base"])
+    head = Head.linear(weights, np.array([concept["typical"] for concept in concepts]), card["base"])
     scaler = Scaler(arrays["mean"], arrays["scale"], float(arrays["novelty_limit"][0]))
     scorer: ConceptScorer
     if "detector_weights" in arrays:
@@ -34,4 +36,5 @@ def upgrade_model(card: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any],
         strategy, scorer = "cbm", PromptScorer(sources, head, prompts, protocol, arrays["layer"])
     rule = Rule(card["threshold"], protocol.strictly_above, tuple(card["calibration"]), card["validation_auc"], 0.0)
     described = [{name: concept[name] for name in CONCEPT_CARD} for concept in concepts]
-    return card | {"concepts": described}, Model(scorer, {strategy: rule}, strategy, scaler)
+    added = {"concepts": described, "view": CENTRE, "outlines": is_melanoma(card["classes"][1])}
+    return card | added, Model(scorer, {strategy: rule}, strategy, scaler)

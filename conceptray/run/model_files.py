@@ -3,6 +3,7 @@
 from dataclasses import dataclass, fields
 from typing import Any
 
+from conceptray.data.covariates import Covariate
 from conceptray.embedding.backbones import Backbone
 from conceptray.io import files
 from conceptray.io.arrays import read_arrays, write_arrays
@@ -22,6 +23,7 @@ class ConceptCard:
     source: str
     validated: bool
     auc_within_diagnosis: float | None
+    has_place: bool = False
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,9 @@ class Card:
     classes: tuple[str, str]  # Negative, then positive.
     cautions: tuple[str, ...]
     concepts: list[ConceptCard]
+    view: str
+    outlines: bool  # Its images show lesions, which can be outlined.
+    covariates: tuple[Covariate, ...] = ()
 
 
 def save_model(folder: str, card: Card, model: Model) -> None:

@@ -1,6 +1,7 @@
 """Turns a command's settings into its store, backbones, recipe and cluster."""
 
 import os
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,8 +14,11 @@ from conceptray.distributed.cluster import Cluster
 from conceptray.embedding.backbones import Backbone, find_backbone, resolve_backbone
 from conceptray.embedding.plan import Recipe
 from conceptray.embedding.store import Store
+from conceptray.embedding.views import CENTRE
 from conceptray.io import files
 from conceptray.io.errors import UserError
+from conceptray.methods.base import Method
+from conceptray.methods.vocabulary import Vocabulary
 
 
 def pinned(config: Config) -> Config:
@@ -33,6 +37,7 @@ def pinned(config: Config) -> Config:
         external=[located(value) for value in dict.fromkeys(config.external)],
         concepts_from=[located(value) for value in dict.fromkeys(config.concepts_from)],
         masks=config.masks if config.masks in ("none", "dataset") else files.absolute(config.masks),
+        scores=[f"{name}={located(table)}" for name, table in config.score_tables().items()],
         splits=config.splits and files.absolute(config.splits),
         vocabulary=config.vocabulary and files.absolute(config.vocabulary),
         store=lasting(store, "--store"),
@@ -65,13 +70,16 @@ def resolve_backbones(names: list[str]) -> dict[str, list[Backbone]]:
     return {"+".join(part.name for part in parts): parts for parts in resolved}
 
 
-def make_recipe(config: Config, store: Store, backbones: dict[str, list[Backbone]]) -> Recipe:
+def make_recipe(config: Config, store: Store, sights: Iterable[tuple[Backbone, str]]) -> Recipe:
     if segmenter := segmenter_in(config.masks):
         from conceptray.embedding.segmenter import load_segmenter
 
         load_segmenter(segmenter)  # A wrong file is refused now, and not by a worker.
-    distinct = tuple(dict.fromkeys(part for parts in backbones.values() for part in parts))
-    return Recipe(store, distinct, config.precision, config.masks != "none", segmenter)
+    return Recipe(store, tuple(dict.fromkeys(sights)), config.precision, config.masks != "none", segmenter)
+
+
+def view_of(method: Method, vocabulary: Vocabulary) -> str:
+    return method.view if vocabulary.outlines else CENTRE
 
 
 def open_cluster(config: Config, store: Store, rows: pd.DataFrame) -> Cluster:

@@ -22,12 +22,13 @@ def save_models(
     entries = []
     for trial, model in models.items():
         folder = f"models/{trial.method}_{slug(trial.backbone)}"
-        save_model(run.uri(folder), make_card(materials, trial, findings.concepts), model)
+        save_model(run.uri(folder), make_card(materials, trial, model, findings.concepts), model)
         entry = {
             "folder": folder,
             "method": trial.method,
             "backbone": trial.backbone,
             "validation_auc": model.rule.validation_auc,
+            "trial": vars(trial),
             "default": findings.choices[trial.method].backbone == trial.backbone,
         }
         entries.append(entry)
@@ -36,11 +37,14 @@ def save_models(
     return entries
 
 
-def make_card(materials: Materials, trial: Trial, concepts: pd.DataFrame) -> Card:
+def make_card(materials: Materials, trial: Trial, model: Model, concepts: pd.DataFrame) -> Card:
     study, recipe = materials.study, materials.recipe
     own = concepts[(concepts.backbone == trial.backbone) & (concepts.method == trial.method)]
     own = own[~own.control.astype(bool)]
-    cards = [_concept_card(str(name), rows) for name, rows in own.groupby("concept", sort=False)]
+    scorer, cards = model.concept_scorer, []
+    for name, rows in own.groupby("concept", sort=False):
+        can_be_mapped = scorer and scorer.layer_weights(0) is not None and rows.source.iloc[0] != "text"
+        cards.append(_concept_card(str(name), rows, bool(can_be_mapped) and materials.vocabulary.has_place(str(name))))
     cautions = ["Research software, not a medical device."]
     if study.main.synthetic:
         cautions.append("Trained on synthetic drawings: it says nothing about real lesions.")
@@ -60,9 +64,13 @@ def make_card(materials: Materials, trial: Trial, concepts: pd.DataFrame) -> Car
         classes=(f"not {positive}", positive),
         cautions=tuple(cautions),
         concepts=cards,
+        view=materials.view(trial.method),
+        outlines=recipe.outlines,
+        covariates=materials.covariates if materials.methods[trial.method].takes_covariates else (),
     )
 
 
-def _concept_card(name: str, rows: pd.DataFrame) -> ConceptCard:
+def _concept_card(name: str, rows: pd.DataFrame, has_place: bool) -> ConceptCard:
     auc = float(rows.auc_within_diagnosis.astype(float).mean())
-    return ConceptCard(name, rows.source.iloc[0], bool(rows.validated_overall.iloc[0]), None if np.isnan(auc) else auc)
+    validated = bool(rows.validated_overall.iloc[0])
+    return ConceptCard(name, rows.source.iloc[0], validated, None if np.isnan(auc) else auc, has_place)

@@ -8,7 +8,7 @@ from conceptray.io.packing import content_key
 from conceptray.io.user_code import code_key
 from conceptray.methods.trial import Assignment
 
-METHODS_VERSION = 3  # Raise this when the same trial would give another outcome.
+METHODS_VERSION = 4  # Raise this when the same trial would give another outcome.
 
 
 def assignment_key(assignment: Assignment) -> str:
@@ -23,4 +23,5 @@ def trial_key(assignment: str, trial: Trial, by_ray_train: bool = False) -> str:
 
 def table_key(table: pd.DataFrame) -> str:
     """Covers the values, their order and the columns' names."""
-    return content_key(list(table.columns), pd.util.hash_pandas_object(table).to_numpy())
+    values = pd.util.hash_pandas_object(table).to_numpy() if table.size else None
+    return content_key(list(table.columns), values)

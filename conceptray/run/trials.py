@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import product
 
 from conceptray.config import Config
+from conceptray.data.splits import FINAL
 from conceptray.data.study import Study
 from conceptray.embedding.backbones import Backbone
 from conceptray.evaluation.predictions import Outcome, Trial
@@ -19,7 +20,9 @@ def plan_trials(
 ) -> tuple[list[Trial], list[str]]:
     """The sweep, and a note for each part of it that does not apply."""
     trials, notes = list[Trial](), list[str]()
-    for (backbone, parts), method, fold in product(backbones.items(), methods, study.folds):
+    for (backbone, parts), method, fold in product(backbones.items(), methods, study.fits):
+        if not method.looks_at_images and backbone != next(iter(backbones)):
+            continue
         if obstacle := method.obstacle(parts, study.main.layout):
             notes.append(f"{method.name} is skipped: {obstacle}.")
             continue
@@ -30,9 +33,10 @@ def plan_trials(
         if not method.trains and not config.strict_budget:  # Under a strict budget, its threshold comes from the draw.
             sizes = [0]
         rates: list[float | None] = [*config.learning_rates] if method.has_learning_rate else [None]
-        for size in sizes:
+        for size in sizes[-1:] if fold.number == FINAL else sizes:
             # With no draw to make and no random start, further seeds would repeat the first.
-            seeds = config.seeds if method.has_random_start or 0 < size < count else config.seeds[:1]
+            differ = method.has_random_start or 0 < size < count
+            seeds = config.seeds if differ and fold.number != FINAL else config.seeds[:1]
             if len(trials) + len(seeds) * len(rates) > MAX_TRIALS:
                 raise _too_many(config, study)
             for seed, rate in product(seeds, rates):

@@ -52,6 +52,7 @@ class ColumnChoices:
     concepts: Sequence[str] = ()
     subgroups: Sequence[str] = ()
     optional: bool = False
+    covariates: Sequence[str] = ()
 
     def fills(self, role: str, header: list[str]) -> bool:
         named = role in self.roles and plain(self.roles[role]) in header
@@ -63,12 +64,12 @@ class ColumnChoices:
         header = {*map(plain, sheet)}
         roles = {role: name for role, name in self.roles.items() if plain(name) in header}
         concepts, subgroups = ([n for n in names if plain(n) in header] for names in (self.concepts, self.subgroups))
-        return ColumnChoices(roles, concepts, subgroups)
+        return ColumnChoices(roles, concepts, subgroups, covariates=self.covariates)
 
 
 def column_for(sheet: pd.DataFrame, uri: str, role: str, choices: ColumnChoices) -> str | None:
     if role in choices.roles:
-        return _named(sheet, uri, choices.roles[role])
+        return column_named(sheet, uri, choices.roles[role])
     taken = {*map(plain, choices.roles.values())} if role in ("lesion", "patient") else set()
     found = [name for name in sheet if _role_of(name) == role and plain(name) not in taken]
     if role in ("lesion", "patient") and len({sheet[name].factorize()[0].tobytes() for name in found}) == 1:
@@ -91,7 +92,7 @@ def prefixed_columns(
     bare = {name: rest.lstrip(" _:-.").rstrip(" _:.").replace("_", " ") for name, rest in bare.items()}
     bare |= {name: plain(name) for name in sheet if plain(name) in known}
     for name in chosen:
-        bare.setdefault(_named(sheet, uri, name), name)
+        bare.setdefault(column_named(sheet, uri, name), name)
     for column, name in bare.items():
         alike = [other for other in bare if plain(bare[other]) == plain(name)]
         if not all(sheet[other].equals(sheet[column]) for other in alike):
@@ -116,7 +117,7 @@ def _role_of(header: str) -> str | None:
     return ROLES.get(plain(header).replace(" ", ""))
 
 
-def _named(sheet: pd.DataFrame, uri: str, wanted: str) -> str:
+def column_named(sheet: pd.DataFrame, uri: str, wanted: str) -> str:
     for name in sorted(sheet, key=lambda name: name != wanted):
         if plain(name) == plain(wanted):
             return name

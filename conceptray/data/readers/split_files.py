@@ -24,7 +24,7 @@ def apply_split_files(dataset: Dataset, source: str, choices: ColumnChoices | No
     """Split files hold ids; labels always come from the dataset."""
     if RunFolder(files.absolute(source)).record() is not None:
         return _keep_splits_of(RunFolder.finished(source), dataset)
-    rows, find = dataset.rows, _row_finder(dataset.rows)
+    rows, find = dataset.rows, row_finder(dataset.rows)
     folds = _files_by_fold(Folder(files.absolute(source)))
     used = pd.Series(False, rows.index)
     for number, uris in sorted(folds.items()):
@@ -51,7 +51,7 @@ def _keep_splits_of(run: RunFolder, dataset: Dataset) -> None:
         keys = fingerprints(rows.image)
         unmatched = rows.image[~rows.index.isin(places)]
         places = places.fillna(earlier.key.map({keys.get(image): row for row, image in unmatched.items()}))
-    by_name = earlier.id[places.isna()].map(_row_finder(rows)).astype(float)
+    by_name = earlier.id[places.isna()].map(row_finder(rows)).astype(float)
     places = places.fillna(by_name[~by_name.isin(places)])
     if places.isna().all():
         raise UserError(f"--splits {run.root} has none of the images of {dataset.name}.")
@@ -67,7 +67,7 @@ def _keep_splits_of(run: RunFolder, dataset: Dataset) -> None:
     )
 
 
-def _row_finder(rows: pd.DataFrame) -> Callable[[str], int | None]:
+def row_finder(rows: pd.DataFrame) -> Callable[[str], int | None]:
     """From an id, a file name or a path to its one row."""
     namesakes = Namesakes(rows.image.tolist())
     by_id, by_image = (dict(zip(rows[name].tolist(), rows.index.tolist(), strict=True)) for name in ("id", "image"))

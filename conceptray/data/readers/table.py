@@ -6,12 +6,13 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
-from conceptray.data.manifest import CONCEPT, SUBGROUP, UNUSED, Dataset, is_image
+from conceptray.data.manifest import CONCEPT, COVARIATE, SUBGROUP, UNUSED, Dataset, is_image
 from conceptray.data.readers.columns import (
     ALIASES,
     SUBGROUPS,
     ColumnChoices,
     column_for,
+    column_named,
     likely_columns,
     prefixed_columns,
 )
@@ -34,6 +35,7 @@ def read_table(uri: str, sheet: pd.DataFrame, choices: ColumnChoices, store_root
     """`sheet` holds the table's cells, from `read_cases`."""
     folder, file_name = Folder(posixpath.dirname(uri) or files.absolute(".")), posixpath.basename(uri)
     notes: list[str] = []
+    listed = len(sheet)
     sheet = _dermoscopic_only(_with_companion(sheet, uri, folder), notes)
     choices = choices.for_sheet(sheet)
     columns = {role: column_for(sheet, uri, role, choices) for role in ALIASES if role != "label"}
@@ -51,6 +53,7 @@ def read_table(uri: str, sheet: pd.DataFrame, choices: ColumnChoices, store_root
         rows["label"] = _labels(sheet, uri, choices, cells)
     rows["split"] = _splits(uri, cells("split"))
     rows["lesion"], rows["patient"] = identifiers(cells("lesion")), identifiers(cells("patient"))
+    rows["lesion_spelling"], rows["patient_spelling"] = cells("lesion"), cells("patient")
     masks = cells("mask")
     rows["mask"] = _find_all(folder, uri, masks, store_root)
     rows["mask"] = rows["mask"].mask((rows["mask"] == "") & (masks != ""), masks.map(folder.uri))
@@ -60,8 +63,13 @@ def read_table(uri: str, sheet: pd.DataFrame, choices: ColumnChoices, store_root
     subgroups = prefixed_columns(sheet, uri, "subgroup", choices.subgroups, SUBGROUPS)
     for name, column in subgroups.items():
         rows[SUBGROUP + name] = _subgroup(sheet[column])
+    covariates = {name: column_named(sheet, uri, name) for name in choices.covariates}
+    for name, column in covariates.items():
+        if labelled and sheet[column].factorize()[0].tolist() == rows.label.factorize()[0].tolist():
+            raise UserError(f"The covariate {name!r} is the diagnosis itself. Leave it out of --covariates.")
+        rows[COVARIATE + name] = category_cells(sheet[column])
 
-    used = [*columns.values(), *concepts.values(), *subgroups.values()]
+    used = [*covariates.values(), *columns.values(), *concepts.values(), *subgroups.values()]
     unused = sheet[[name for name in sheet if name not in used and not plain(name).startswith(("diagnosis", "dx"))]]
     if labelled:
         unused = unused[[name for name in unused if not unused[name].equals(rows.label)]]
@@ -70,7 +78,10 @@ def read_table(uri: str, sheet: pd.DataFrame, choices: ColumnChoices, store_root
     name = posixpath.splitext(file_name)[0]
     name = posixpath.basename(folder.root) if plain(name) in ("metadata", "labels", "data") else name
     not_melanoma = _archive_negatives(sheet, rows.label) if labelled and "label" not in choices.roles else frozenset()
-    return Dataset(name, "table", _without_repeats(uri, rows, notes), synthetic, notes, not_melanoma)
+    distinct = _without_repeats(uri, rows, notes)
+    excluded = {"not dermoscopic": listed - len(rows), "listed twice": len(rows) - len(distinct)}
+    excluded = {reason: count for reason, count in excluded.items() if count}
+    return Dataset(name, "table", distinct, synthetic, notes, not_melanoma, excluded)
 
 
 def read_cases(
@@ -227,9 +238,13 @@ def _concept_labels(uri: str, cells: pd.Series) -> pd.Series:
     return values
 
 
+def category_cells(cells: pd.Series) -> pd.Series:
+    words = cells.str.normalize("NFKC").str.casefold().str.strip()
+    return words.mask(words.map(plain).isin((*BLANK, "unknown")), "")
+
+
 def _subgroup(cells: pd.Series) -> pd.Series:
-    words = cells.str.normalize("NFKC").str.casefold()
-    words = words.mask(words.map(plain).isin((*BLANK, "unknown")), "")
+    words = category_cells(cells)
     if plain(str(cells.name)).split()[0] != "age":
         return words
     ages = pd.to_numeric(words.str.replace(",", "."), errors="coerce")
@@ -239,7 +254,9 @@ def _subgroup(cells: pd.Series) -> pd.Series:
 
 def _without_repeats(uri: str, rows: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
     repeated = rows[rows.image.duplicated(keep=False)]
-    for name in rows.columns.difference(["id", "image"]) if len(repeated) else ():
+    for name in (
+        rows.columns.difference(["id", "image", "lesion_spelling", "patient_spelling"]) if len(repeated) else ()
+    ):
         values = repeated[name].map(plain) if name == "label" else repeated[name]
         if (differs := values.groupby(repeated.image).transform("nunique", dropna=False) > 1).any():
             same = repeated[repeated.image == repeated.image[differs.idxmax()]]

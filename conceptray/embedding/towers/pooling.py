@@ -1,12 +1,17 @@
 """What a vision tower returns, and how its middle layers are summarised."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-CENTRE_WIDTH = 0.45  # Of half the image's side. Dermoscopists centre the lesion.
+from conceptray.embedding.patches import pooling_weights
+
+_recorded: ContextVar[list[Tensor] | None] = ContextVar("recorded", default=None)
 
 
 class TowerOutput(NamedTuple):
@@ -22,7 +27,18 @@ def tapped_blocks(depth: int) -> list[int]:
 
 def pool_tokens(tokens: Tensor) -> Tensor:
     """The plain mean and the centre-weighted mean of a square grid of tokens, side by side."""
-    line = torch.linspace(-1, 1, math.isqrt(tokens.shape[1]), device=tokens.device)
-    centre = torch.exp(-(line[:, None] ** 2 + line**2) / (2 * CENTRE_WIDTH**2)).flatten()
-    weights = torch.stack([torch.ones_like(centre) / len(centre), centre / centre.sum()])
+    if (recorded := _recorded.get()) is not None:
+        recorded.append(tokens.clone())
+    weights = torch.from_numpy(pooling_weights(math.isqrt(tokens.shape[1]))).to(tokens.device)
     return (weights.expand(len(tokens), -1, -1) @ tokens.float()).flatten(1)
+
+
+@contextmanager
+def recording_tokens() -> Iterator[list[Tensor]]:
+    """Collects each tapped layer's images × patches × width, as this thread's tower pools them."""
+    recorded: list[Tensor] = []
+    token = _recorded.set(recorded)
+    try:
+        yield recorded
+    finally:
+        _recorded.reset(token)

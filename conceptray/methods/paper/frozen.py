@@ -6,6 +6,7 @@ import numpy as np
 
 from conceptray.embedding.backbones import Backbone
 from conceptray.embedding.features import Features
+from conceptray.embedding.views import CENTRE
 from conceptray.evaluation.metrics import youden_threshold
 from conceptray.evaluation.predictions import Trial
 from conceptray.methods.base import Fit, HeldOutScores, Method, Scores, only_one
@@ -45,8 +46,11 @@ class Embedded:
 
 class Frozen(Method):
     name = "frozen"
+    description = "zero-shot similarity to prompts"
     scorer = PromptScorer
     needs: tuple[str, ...] = ("prompts", "protocol")
+    view = CENTRE
+    takes_covariates = False
     trains = False
 
     def obstacle(self, backbones: list[Backbone], layout: str) -> str | None:
@@ -73,7 +77,7 @@ def fit_strategies(embedded: Embedded, labels: Labels, trial: Trial, image_layer
             threshold = at_zero if by_argmax else youden_threshold
             held_out[strategy] = HeldOutScores(labels.tuning, scores, threshold, protocol.strictly_above)
         typical = concept_scores(images, prompts.concepts, prompts.reference, protocol).mean(0)
-        head = Head(prompts.coefficients, typical, float(typical @ prompts.coefficients))
+        head = Head.linear(prompts.coefficients, typical, float(typical @ prompts.coefficients))
         scorer = PromptScorer(dict.fromkeys(prompts.concept_names, "text"), head, prompts, protocol, image_layer)
         return Fit(scorer, held_out, strategy="cbm" if prompts.concept_names else "baseline")
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from conceptray.embedding.backbones import Backbone
 from conceptray.embedding.features import Features
+from conceptray.embedding.views import CENTRE
 from conceptray.evaluation.predictions import Trial, merit
 from conceptray.methods.base import Fit, HeldOutScores, Method, Scorer, Scores, only_one
 from conceptray.methods.inputs import Inputs, Labels
@@ -31,7 +32,10 @@ class PlainScorer(Scorer):
 
 class PlainProbe(Method):
     name = "plain-probe"
+    description = "unweighted logistic regression"
     scorer = PlainScorer
+    view = CENTRE
+    takes_covariates = False
 
     def obstacle(self, backbones: list[Backbone], layout: str) -> str | None:
         return only_one(backbones)

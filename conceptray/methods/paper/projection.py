@@ -13,6 +13,7 @@ from conceptray.methods.paper.strategies import project
 
 class Projection(Frozen):
     name = "projection"
+    description = "the projection layers of Patrício et al., 2024"
     needs = ("prompts", "protocol", "epochs")
     trains = True
     has_learning_rate = True
