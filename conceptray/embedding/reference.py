@@ -17,7 +17,8 @@ from conceptray.io.version import VERSION
 
 # Each seed is one that calibration does not use. The shapes show a wrong crop, or a squash in its place.
 PROBES = {24: (600, 450), 25: (451, 600), 26: (605, 450), 27: (603, 450)}
-MEAN_COSINE = 0.999
+# Real images must keep 0.999, and in int8 they lose up to 1.7 times as much as these pictures do.
+MEAN_COSINE = 0.9994
 LEAST_COSINE = 0.99
 
 

@@ -10,6 +10,7 @@ import safetensors.torch
 import timm
 import torch
 import transformers
+from PIL import Image
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 from conceptray.data.images.drawing import Traits, draw_lesion
@@ -270,3 +271,17 @@ def test_naflex_is_refused_by_name(tmp_path):
     (tmp_path / "model.safetensors").touch()
     with pytest.raises(UserError, match="NaFlex"):
         embed(resolve_backbone(str(tmp_path)))
+
+
+@pytest.mark.parametrize("name", ["facebook/dinov2-small", "ViT-B-32"])
+def test_real_weights_of_a_hub_model_keep_their_fidelity_on_our_tower(tmp_path, shared, name):
+    if name in BACKBONES:  # In a folder of its own, it is any other model of open_clip.
+        (tmp_path / OPENAI_WEIGHTS).symlink_to(model_folder(resolve_backbone(name)) / OPENAI_WEIGHTS)
+        config = open_clip.get_model_config(f"{name}-quickgelu")
+        (tmp_path / "open_clip_config.json").write_text(json.dumps({"model_cfg": config}))
+        name = str(tmp_path)
+    images = [Image.open(path) for path in sorted(shared.glob("isic2018-sample/*Training_Input/*.jpg"))[:8]]
+    ours, library = (ImageEncoder(resolve_backbone(name), precision) for precision in ("auto", "fp32"))
+    found, expected = (own.embed([own.prepare(image) for image in images]) for own in (ours, library))
+    assert isinstance(ours.tower, VisionTransformer)
+    assert np.mean([a["embedding"] @ b["embedding"] for a, b in zip(found, expected, strict=True)]) >= 0.999

@@ -62,7 +62,7 @@ class VisionTransformer:
         for block in blocks:
             for name, (weight, bias, activation) in _block_weights(design, weights, block).items():
                 key = f"{block}.{name}"
-                # The first MLP is by far the most sensitive to rounding, and the last one sees a single token.
+                # The first MLP is by far the most sensitive to rounding, and a single token's noise is not averaged.
                 sensitive = block == POOL or (block == 0 and name in ("expand", "shrink"))
                 single_token = block == self.pruned and name != "qkv"
                 if statistics is None or sensitive or single_token:
