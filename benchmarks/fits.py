@@ -6,6 +6,7 @@ The loop does the same work for every seed, so it runs --plain-seeds of them and
 import argparse
 import tempfile
 import time
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -16,7 +17,6 @@ from benchmarks.common import timed
 from benchmarks.plain_fit import plain_fit
 from conceptray.config import Config
 from conceptray.data.splits import nested_draw
-from conceptray.embedding.features import FeatureTable
 from conceptray.evaluation.metrics import auc
 from conceptray.methods.catalogue import METHODS
 from conceptray.methods.paper.projection import Projection
@@ -33,7 +33,7 @@ CASES = {"fits": (["all"], 8), "sweep": ([10, 20, 50, 100, 200], 100)}
 def compare(dataset: str, store_root: Path, case: str, plain_seeds: int, work: Path) -> None:
     sizes, seeds = CASES[case]
     (work / "store").mkdir()
-    for name in ("embeddings", "facts", "measurements", "prompts"):  # Everything but finished trials.
+    for name in ("embeddings", "facts", "measurements", "outlines", "prompts"):  # Everything but finished trials.
         if (store_root / name).exists():
             (work / "store" / name).symlink_to(store_root / name)
     ours, _ = timed(
@@ -43,11 +43,13 @@ def compare(dataset: str, store_root: Path, case: str, plain_seeds: int, work: P
     results = pd.read_csv(work / "run" / "results.csv").query("strategy == 'cbm'")
 
     config = resources.pinned(Config(dataset=dataset, store=str(work / "store")))
-    store, backbones = resources.open_store(config), resources.resolve_backbones(config.backbones)
-    study, recipe = read_and_audit(open_study(config), store), resources.make_recipe(config, store, backbones)
+    store = resources.open_store(config)
+    backbones = resources.resolve_backbones(config.backbones, store)
+    study, recipe = read_and_audit(open_study(config), store), resources.make_recipe(config, store, [])
     materials, backbone = Materials(config, study, recipe, load_vocabulary(), backbones, METHODS), config.backbones[0]
-    (assignment,) = materials.assignments(backbone, study.folds[0], [Projection()])
-    images = FeatureTable("", materials.windows(backbone)).map(lambda features: features.embedding, len(study.rows))
+    assignment = materials.assignment(backbone, study.folds[0], Projection())
+    table = replace(assignment.inputs.images.features, windows=materials.windows(backbone, Projection.name))
+    images = table.map(lambda features: features.embedding)
     inputs, labels, prompts, plain = assignment.inputs, assignment.labels, assignment.inputs.prompts, 0.0
     scored = inputs.images.rows.scored
     for size, own in results.groupby("train_size"):

@@ -51,7 +51,7 @@ class Config:
     overwrite: bool = option(False, "replace a run with other settings or data in --output")
     gallery: bool = option(True, "embed some of the dataset's images in the report")
     device: Literal["auto", "cpu", "gpu"] = option("auto", "auto embeds on GPUs if the cluster has or can grow them")
-    cpus: int | None = option(None, "the cores for a local Ray; default: all")
+    cpus: int | None = option(None, "the cores for a local Ray, or that KubeRay may grow to; default: all there are")
     gpus: int | None = option(None, "the GPUs to ask for, each with four cores; default: all that the cluster can have")
     train_workers: int = option(1, "the workers of each Ray Train run")
     # The DataFrames and methods that a call to the library gave, by the names that stand for them above.

@@ -1,5 +1,7 @@
 """Assignments on made-up features, for tests that need no image and no backbone."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from conceptray.embedding.features import Features, FeatureTable
@@ -11,11 +13,11 @@ WIDTH = 16
 
 
 def features_of(vectors):
-    return Features(vectors, vectors, vectors.astype(np.float16))
+    return Features(vectors, vectors, vectors.astype(np.float16), np.empty((len(vectors), 0)))
 
 
 def images_of(vectors, train, scored):
-    table = FeatureTable("made up", [lambda: features_of(vectors)])
+    table = FeatureTable("made up", np.empty((len(vectors), 0)), [lambda: features_of(vectors)])
     return Images(table, Rows(train, scored, train, scored, np.arange(len(vectors))))
 
 
@@ -33,12 +35,18 @@ def assignment_of(method, seed=0, strict_budget=False):
     concept_labels = np.where(rows[:, None] < 100, present, np.nan)
     classes, signs = np.array([axes[3], unit(axes[[0, 1, 3]].sum(0))]), np.array([1.0, 1, 0])
     offered = {
-        "concepts": Concepts(dict.fromkeys(names, "labelled"), concept_labels, axes[:, :3], signs),
+        "concepts": Concepts(dict.fromkeys(names, "labelled"), concept_labels, axes[:, :3], signs, np.empty((200, 0))),
         "prompts": Prompts(classes, axes[3:4], axes[:3], list(axes[:3, None]), np.array([False, True]), signs, names),
         "protocol": Protocol(),
         "epochs": 6,
+        "differential": True,
     }
-    inputs = Inputs(images_of(vectors, rows[:100], rows[140:]), **{name: offered[name] for name in method.needs})
+    images = images_of(vectors, rows[:100], rows[140:])
+    if not method.looks_at_images:
+        images = replace(
+            images, features=replace(images.features, covariates=np.where(rows[:, None] % 9, present, np.nan))
+        )
+    inputs = Inputs(images, **{name: offered[name] for name in method.needs})
     return Assignment(method, inputs, labels, strict_budget), positive
 
 

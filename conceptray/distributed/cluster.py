@@ -17,6 +17,7 @@ from conceptray.distributed.machines import (
     autoscaler_config,
     is_on_network_disk,
     node_kinds,
+    with_cpus,
     with_gpus,
 )
 from conceptray.embedding.store import Store
@@ -80,6 +81,7 @@ class Cluster(ExitStack):
             self.callback(setattr, self, "kinds", [])
             config = autoscaler_config() if joining else {}
             kinds = node_kinds(config or {})
+            kinds = with_cpus(kinds, self.local_cpus, limits_known=config is not None)
             self.kinds = with_gpus(kinds, self.wanted_gpus, limits_known=config is not None)
             in_cloud = config and config.get("provider", {}).get("type") in CLOUDS and any(k.rented for k in kinds)
             for path in self.local_paths if in_cloud else ():  # Before a machine is rented in vain.
@@ -91,19 +93,25 @@ class Cluster(ExitStack):
         return self.kinds
 
     def room_for_fits(self) -> tuple[dict[str, float], int]:
-        """What one fit asks for, and how many fit at once. Fits stay off rented GPU machines, so that those can go."""
+        """What one fit asks for, and how many fit at once. No GPU machine is rented for fits if another can do them."""
         kinds = self.connect()
+        for_fits = [kind for kind in kinds if kind.cpus and not (kind.gpus and kind.rented)]
         head = next((node for node in alive() if HEAD in node), {})
-        if head.get("CPU") and any(kind.gpus and kind.rented for kind in kinds):
+        if head.get("CPU") and len(for_fits) == 1 < len(kinds):
             return {"CPU": 1, HEAD: 0.001}, int(head["CPU"])
         self.wait_for({"CPU": 1})
-        return {"CPU": 1}, sum(kind.cpus * kind.count for kind in kinds)
+        return {"CPU": 1}, sum(kind.cpus * kind.count for kind in for_fits or kinds)
 
     def share_of_a_node(self, jobs: int) -> tuple[dict[str, float], int]:
         """Where each of so many jobs may run, and the cores that it can have to itself."""
         resources, places = self.room_for_fits()
         smallest = min(kind.cpus for kind in self.kinds if kind.cpus)
-        return {name: need for name, need in resources.items() if name != "CPU"}, max(min(places // jobs, smallest), 1)
+        where = {name: need for name, need in resources.items() if name != "CPU"}
+        return where, max(min(places // jobs, smallest), 1)
+
+    def let_trials_wait(self, count: int) -> None:
+        """The autoscaler sees only the trials that wait for a place, and Tune lets few wait by default."""
+        self.enter_context(_environment({"TUNE_MAX_PENDING_TRIALS_PG": str(count)}))
 
     def silence(self, *loggers: str) -> None:
         """Ray's libraries set up their own console handlers on import. Their log files are left alone."""

@@ -36,6 +36,7 @@ def run_sweep(cluster: Cluster, trials: dict[Trial, str], prepared: Prepared) ->
 
 def _tune(cluster: Cluster, trials: dict[Trial, str], prepared: Prepared, advance: Callable[[int], None]) -> None:
     resources, places = cluster.room_for_fits()
+    cluster.let_trials_wait(max(places, 16))
     from ray import tune
 
     cluster.silence("ray.tune")

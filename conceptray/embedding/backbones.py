@@ -96,7 +96,7 @@ def as_stored(backbone: Backbone, store_root: str) -> Backbone:
 
 
 def _former_content(backbone: Backbone) -> str:
-    """Releases up to 0.3.0 gave a hub model an identity that depended on the layout of the hub's cache."""
+    """Releases up to 0.2.0 gave a hub model an identity that depended on the layout of the hub's cache."""
     return _content(backbone, model_folder(backbone), _blob_name)
 
 

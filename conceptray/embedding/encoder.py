@@ -13,6 +13,7 @@ from conceptray.embedding.backbones import Backbone
 from conceptray.embedding.errors import Overflow
 from conceptray.embedding.reference import probes
 from conceptray.embedding.routes import Route, Routes
+from conceptray.embedding.towers.pooling import recording_tokens
 from conceptray.embedding.towers.vit import VisionTransformer
 from conceptray.io.errors import UserError
 
@@ -57,6 +58,14 @@ class ImageEncoder:
                         raise
                     self.batch //= 2
         return rows
+
+    @torch.no_grad()
+    def tokens(self, prepared: Tensor) -> tuple[int, int, list[np.ndarray]]:
+        """The widths of the embedding and the middle layers, and one image's patches × width at each tapped layer."""
+        with recording_tokens() as layers:
+            output = self.tower(prepared[None].to(self.arithmetic.device))
+        tokens = [layer[0].float().cpu().numpy() for layer in layers]
+        return output.embedding.shape[1], output.middle.shape[1], tokens
 
     def _embed_batch(self, images: list[Tensor]) -> Rows:
         # Kernels round differently for each shape, so a short batch is padded to keep every vector the same.

@@ -11,7 +11,6 @@ from conceptray.embedding.backbones import Backbone, with_same_weights
 from conceptray.embedding.encoder import ImageEncoder
 from conceptray.embedding.features import COLUMNS, Features
 from conceptray.embedding.segmenter import load_segmenter
-from conceptray.embedding.towers.pooling import recording_tokens
 from conceptray.embedding.views import Picture
 from conceptray.io.errors import BadImage
 
@@ -42,21 +41,17 @@ class ImageReader:
             backbones.append({name: np.stack([row[name] for row in rows]) for name in COLUMNS})
         return Features.of(backbones)
 
-    def tokens(self, pictures: list[Picture]) -> list[list[tuple[int, np.ndarray]]]:
-        """For each picture and tapped layer: where it starts in `Features.layers`, and its patches × width."""
-        found: list[list[tuple[int, np.ndarray]]] = [[] for _ in pictures]
-        end = 0
+    def tokens(self, picture: Picture) -> list[tuple[int, np.ndarray]]:
+        """For each tapped layer: where it starts in `Features.layers`, and the picture's patches × width."""
+        found, end = [], 0
         for encoder in self.encoders:
-            for first in range(0, len(pictures), encoder.batch):
-                batch = pictures[first : first + encoder.batch]
-                with one_thread(), recording_tokens() as layers:
-                    row, *_ = encoder.embed([picture.pixels(encoder, self.view) for picture in batch])
-                start = end + len(row["embedding"])
-                for layer in layers:
-                    for place in range(len(batch)):
-                        found[first + place].append((start, layer[place].float().numpy()))
-                    start += 2 * layer.shape[-1]
-            end += len(row["embedding"]) + len(row["middle"])
+            with one_thread():
+                embedding_width, middle_width, layers = encoder.tokens(picture.pixels(encoder, self.view))
+            start = end + embedding_width
+            for layer in layers:
+                found.append((start, layer))
+                start += 2 * layer.shape[1]
+            end += embedding_width + middle_width
         return found
 
 

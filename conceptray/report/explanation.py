@@ -134,9 +134,11 @@ class Explanation:
         direction = 1 if self.predicted else -1
         ranked = sorted(self.findings, key=lambda finding: -direction * finding.contribution)
         reasons = [_in_words(finding) for finding in ranked[:3] if direction * finding.contribution > 0]
-        sentences = [f"The model says {self.decision}" + (f", mainly for {_listed(reasons)}." if reasons else ".")]
+        sentences = [
+            f"The model says {self.decision}" + (f", mainly because of {_listed(reasons)}." if reasons else ".")
+        ]
         if direction * ranked[-1].contribution < 0:
-            sentences.append(f"Against that speaks {_in_words(ranked[-1])}.")
+            sentences.append(f"The main finding against that is {_in_words(ranked[-1])}.")
         if len(self.rivals) > 1:
             sentences.append(f"The likeliest other diagnosis is {next(iter(self.against()))}.")
         return " ".join(sentences)
@@ -177,8 +179,8 @@ def _in_words(finding: Finding) -> str:
         return f"{name} {finding.text}"
     if finding.corrected:
         return f"your finding of {'' if finding.value >= 0.5 else 'no '}“{name}”"
-    amount = "more" if finding.value > finding.typical else "less"
-    return f"{amount} “{name}” than is usual" + ("" if finding.validated else " (not validated)")
+    amount = "marked" if finding.value > finding.typical else "little"
+    return f"{amount} “{name}”" + ("" if finding.validated else " (not validated)")
 
 
 def _listed(phrases: list[str]) -> str:

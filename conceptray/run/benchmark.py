@@ -99,7 +99,7 @@ def _open(config: Config) -> Materials:
     rows = measuring_outlines(study.rows) if vocabulary.outlines else study.rows
     study = replace(study, rows=rows, notes=study.notes + notes)
 
-    backbones = resolve_backbones(config.backbones)
+    backbones = resolve_backbones(config.backbones, store)
     trials, _ = plan_trials(config, study, backbones, methods.values())
     sights = [(part, view_of(methods[own.method], vocabulary)) for own in trials for part in backbones[own.backbone]]
     recipe = replace(make_recipe(config, store, sights), facts=True, outlines=vocabulary.outlines, measurements=True)

@@ -39,7 +39,7 @@ def run_embed(config: Config) -> Embedded:
     dataset = open_dataset(config, config.dataset, labelled=False)
     assign_masks(dataset, config.masks)
     vocabulary, methods = load_vocabulary(config.vocabulary), find_methods(config.methods, config.objects).values()
-    backbones = [part for parts in resolve_backbones(config.backbones).values() for part in parts]
+    backbones = [part for parts in resolve_backbones(config.backbones, store).values() for part in parts]
     recipe = make_recipe(config, store, product(backbones, [view_of(method, vocabulary) for method in methods]))
     rows = add_keys(dataset.rows.assign(dataset=dataset.name), recipe.segmenter)
     if any(view == LESION for _, view in recipe.sights):  # Then a benchmark has no image left to read.

@@ -124,4 +124,4 @@ class _Locator:
     def _seen(self) -> tuple[Picture, list[Layer], tuple[int, int]]:
         reader = self.explainer.reader
         picture = reader.picture(self.image, self.mask)
-        return picture, reader.tokens([picture])[0], decode_image(read_file(self.image)).size
+        return picture, reader.tokens(picture), decode_image(read_file(self.image)).size

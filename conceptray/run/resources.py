@@ -11,7 +11,7 @@ from conceptray.config import Config
 from conceptray.data.masks import segmenter_in
 from conceptray.data.readers.load import NAMED
 from conceptray.distributed.cluster import Cluster
-from conceptray.embedding.backbones import Backbone, find_backbone, resolve_backbone
+from conceptray.embedding.backbones import Backbone, as_stored, find_backbone, resolve_backbone
 from conceptray.embedding.plan import Recipe
 from conceptray.embedding.store import Store
 from conceptray.embedding.views import CENTRE
@@ -65,8 +65,8 @@ def open_store(config: Config) -> Store:
     return Store.open(config.store)
 
 
-def resolve_backbones(names: list[str]) -> dict[str, list[Backbone]]:
-    resolved = [[resolve_backbone(part) for part in _parts(name)] for name in names]
+def resolve_backbones(names: list[str], store: Store) -> dict[str, list[Backbone]]:
+    resolved = [[as_stored(resolve_backbone(part), store.root) for part in _parts(name)] for name in names]
     return {"+".join(part.name for part in parts): parts for parts in resolved}
 
 

@@ -129,7 +129,8 @@ def _threshold_warning(outcomes: dict[Trial, Outcome], sensitivity: float | None
     needed = math.ceil(math.log(1 - CONFIDENCE) / math.log(sensitivity))
     return (
         f"There are too few positives to promise a sensitivity of {100 * sensitivity:g}%: that takes {needed:,} "
-        f"independent ones to fix the threshold on. It assures only {assured:.1%}. Add cases; --folds fixes it on more of them."
+        f"independent ones to fix the threshold on. It assures only {assured:.1%}. "
+        "Add cases; --folds fixes it on more of them."
     )
 
 

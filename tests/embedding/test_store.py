@@ -66,18 +66,17 @@ def test_features_are_the_same_whole_and_by_windows(tmp_path, monkeypatch):
         )
     order = rng.integers(0, 50, 70)
     for window in (8, 100):
-        monkeypatch.setattr("conceptray.embedding.features.WINDOW", window)
-        features = FeatureTable("", stored_windows([table.select(order.astype(str))]))
+        features = FeatureTable("", np.empty((70, 0)), stored_windows([table.select(order.astype(str))], window))
         assert max(map(len, features)) <= window
         np.testing.assert_array_equal(features.take(np.array([60, 3])).layers, vectors[order[[60, 3]]])
-        projected = features.map(lambda part: Scaler(np.zeros(6), np.ones(6)).project(part.layers, np.eye(6)), 70)
+        projected = features.map(lambda part: Scaler(np.zeros(6), np.ones(6)).project(part.layers, np.eye(6)))
         np.testing.assert_array_equal(projected, vectors[order])
 
 
 def test_renamed_images_are_copied_and_not_embedded(tmp_path, monkeypatch):
     monkeypatch.setattr("conceptray.embedding.plan.WINDOW", 2)
-    recipe = Recipe(Store.open(str(tmp_path)), (Backbone("b", "b"),))
-    (table := recipe.store.table(recipe.embeddings(recipe.backbones[0]))).append(rows(*range(5)))
+    recipe = Recipe(Store.open(str(tmp_path)), ((Backbone("b", "b"), "centre"),))
+    (table := recipe.store.table(recipe.embeddings(*recipe.sights[0]))).append(rows(*range(5)))
     names = {"id": [f"new{n}" for n in range(5)], "key": [f"k{n}" for n in range(5)]}
     assert not missing_chunks(pd.DataFrame(names).assign(image="", blackout="", mask="", failure=""), recipe)
     stored = pd.read_parquet(table.folder).set_index("id").vector
@@ -157,8 +156,8 @@ def test_text_stays_text_in_a_spreadsheet_and_comes_back_whole(tmp_path):
 
 
 def test_vectors_of_a_12_bit_image_that_was_read_as_black_are_forgotten(tmp_path):
-    recipe = Recipe(Store.open(str(tmp_path)), (Backbone("b", "b"),))
-    table = recipe.store.table(recipe.embeddings(recipe.backbones[0]))
+    recipe = Recipe(Store.open(str(tmp_path)), ((Backbone("b", "b"), "centre"),))
+    table = recipe.store.table(recipe.embeddings(*recipe.sights[0]))
     numbers = ["int8 on cpu", "int8 on cpu", "int8 on cpu, scaled from 12 bits"]
     table.append([row | {"numbers": text} for row, text in zip(rows(0, 1, 2), numbers, strict=True)])
     recipe.store.table(FACTS).append([row | {"bits": 12 * (row["key"] != "k0")} for row in rows(0, 1, 2)])

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
@@ -10,11 +11,14 @@ from conceptray.evaluation.fidelity import (
     chance_weights,
     collapse,
     concept_aucs,
-    intervention_curve,
     standing,
 )
+from conceptray.evaluation.held_out import HeldOutConcepts
 from conceptray.evaluation.intervals import Evidence, holm, intervals, paired
+from conceptray.evaluation.interventions import intervention_curve
 from conceptray.evaluation.metrics import auc, metrics, youden_threshold
+from conceptray.evaluation.predictions import ConceptScores, Rule
+from conceptray.methods.concept_model import Head
 
 CASES = st.lists(st.tuples(st.booleans(), st.integers(0, 5), st.integers(1, 3)), min_size=2, max_size=30)
 
@@ -112,5 +116,9 @@ def test_collapse_tells_one_number_from_many():
 
 def test_interventions_correct_the_most_doubtful_concept_first():
     scores, truth = np.array([[0.1, 0.4], [0.1, 0.6]]), np.array([[0, 1], [np.nan, 0]])
-    curve = intervention_curve(scores, truth, np.ones(2), np.array([-0.1, 0.1]), np.array([True, False]))
+    places = {("own", "test"): np.arange(2)}
+    held_out = HeldOutConcepts(pd.DataFrame(truth), np.array([True, False]), None, None, 2, places, False)
+    concepts = ConceptScores(None, {0: "labelled", 1: "labelled"}, scores)
+    head, rule = Head.linear(np.ones(2), np.zeros(2), -0.6), Rule(0, False, (1, 0), 1, 0)
+    curve = intervention_curve(held_out, concepts, head, rule)
     assert [point["bacc"] for point in curve] == [0, 1, 1]

@@ -32,12 +32,12 @@ def cases(count, positives, copies=1, dataset="own", **columns):
 
 def study_of(*datasets, folds=1, concepts=None):
     """Every row is held out. With several folds, each trains on the others' test rows."""
-    rows = pd.concat(datasets, ignore_index=True).assign(image_key="", failure="", split="")
+    rows = pd.concat(datasets, ignore_index=True).assign(image_key="", failure="", split="", lesion="", patient="")
     rows = rows.assign(id=rows.index.astype(str), group=rows.groupby(["dataset", "group"], sort=False).ngroup())
     place = rows.group[rows.role == "main"].to_numpy() % folds
     parts = [Fold(k, np.flatnonzero(place != k), place[:0], np.flatnonzero(place == k)) for k in range(folds)]
     labels = pd.DataFrame(np.full((len(rows), 1), np.nan) if concepts is None else concepts).rename(columns=str)
-    named = [SimpleNamespace(name=name, synthetic=False) for name in rows.dataset.unique()]
+    named = [SimpleNamespace(name=name, synthetic=False, excluded={}) for name in rows.dataset.unique()]
     return Study(named, rows, [], parts, concept_labels=labels)
 
 
@@ -47,7 +47,7 @@ def outcome_of(study, trial, scores, concepts=None, validation=(0.8, 0.5), scale
     predictions = Predictions(scores[rows] * scale, Rule(0.0, False, (1 / scale, 0.0), *validation))
     concepts = scores[:, None].repeat(len(sources), 1) if concepts is None else concepts
     found = ConceptScores(scores[rows], *(() if trial.method == "probe" else (sources, concepts[rows])))
-    return Outcome({trial.method: predictions}, trial.method, 50, found)
+    return Outcome({trial.method: predictions}, trial.method, np.zeros(len(rows), bool), found)
 
 
 def trial_of(method="grounded", backbone="A", seed=0, fold=0):
@@ -62,12 +62,14 @@ def scores_of(study, separation, seed=0):
 @pytest.fixture
 def evaluate(tmp_path):
     def evaluated(study, outcomes):
-        sweep = Sweep(outcomes, set(outcomes), {trial.method: Probe() for trial in outcomes}, None)
+        sweep = Sweep(outcomes, set(outcomes), {trial.method: Probe() for trial in outcomes}, {}, None)
         findings = write_results(run := RunFolder(str(tmp_path)), study, sweep, load_vocabulary(), {})
-        names, record = ("summary", "comparisons", "concepts", "subgroups"), findings.record()
+        names, record = ("summary", "comparisons", "concepts", "subgroups", "by_diagnosis"), findings.record()
         found = SimpleNamespace(record=record, **{name: run.read_table(f"{name}.csv") for name in names})
         found.defaults = {method: arm.backbone for method, arm in findings.choices.items()}
-        found.said = headline(record, found.summary, found.comparisons, concept_means(found.concepts))
+        found.said = headline(
+            record, found.summary, found.comparisons, concept_means(found.concepts), found.by_diagnosis
+        )
         return found
 
     return evaluated

@@ -81,4 +81,4 @@ def test_the_model_that_is_tested_is_the_one_that_is_saved(method):
         np.testing.assert_allclose(predictions.scores, outcome.predictions[strategy].scores, atol=1e-5)
         assert predictions.rule == outcome.predictions[strategy].rule
     if isinstance(loaded.scorer, ConceptScorer):
-        np.testing.assert_allclose(loaded.scorer.head.score(loaded.scorer.concepts(test)), loaded.score(test))
+        np.testing.assert_allclose(loaded.scorer.head.score(loaded.scorer.head_inputs(test)), loaded.score(test))

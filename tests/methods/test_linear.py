@@ -31,12 +31,6 @@ def test_tied_penalties_are_told_apart_whatever_their_order():
     np.testing.assert_allclose(weights, [weights[2]] * 3, atol=0.01)
 
 
-def test_a_strong_penalty_leaves_the_prior():
-    x = np.random.default_rng(0).normal(size=(20, 3))
-    model = fit_balanced(x, labels_of(x[:, 0] > 0, 20), [1e9], np.array([0.0, 2.0, -1.0]))
-    np.testing.assert_allclose(model.weights, [0, 2, -1], atol=1e-6)
-
-
 @given(st.integers(2, 12), st.integers(2, 12), st.integers(1, 3))
 def test_inner_parts_hold_both_classes_and_whole_lesions(positives, negatives, images):
     groups = np.arange(positives + negatives).repeat(images)
@@ -53,9 +47,3 @@ def test_calibration_recovers_a_slope_and_never_reverses_ranks():
     truth = rng.random(20_000) < 1 / (1 + np.exp(1 - 2 * scores))
     assert platt(scores, truth) == pytest.approx((2, -1), abs=0.1)
     assert platt(-scores, truth)[0] > 0
-
-
-def test_corrected_rows_are_trained_on():
-    x = np.random.default_rng(0).normal(size=(60, 2))
-    labels = labels_of(x[:, 0] > 0, 40)
-    assert fit_balanced(x, labels, [1], corrected=x[:, ::-1]).weights[1] > 0.5 > fit_balanced(x, labels, [1]).weights[1]

@@ -67,7 +67,7 @@ def test_the_page_is_self_contained_and_leads_with_the_answer(browser, demo_run)
     page = opened(browser, demo_run)
     auc = demo_run.table("summary.csv").query("method == 'grounded' and largest_size").auc.item()
     assert f"{auc:.3f}" in page.inner_text("#answer") and page.locator("#answer").bounding_box()["y"] < 300
-    assert page.locator("figure").count() == 5 and page.locator(".case img").count() >= 4
+    assert page.locator("figure").count() == 6 and page.locator(".case img").count() >= 4
     assert "Synthetic data" in page.inner_text("body") and "embeds some of your images" in page.inner_text("body")
 
 

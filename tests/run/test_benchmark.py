@@ -13,6 +13,7 @@ from servers import RAY, RayCluster
 from sklearn.metrics import balanced_accuracy_score, brier_score_loss, recall_score, roc_auc_score, roc_curve
 from support import ROOT, Job, conceptray, descendants, wait_until
 
+import conceptray as conceptray_library
 from conceptray.evaluation.intervals import Evidence, intervals
 from conceptray.evaluation.metrics import calibration
 
@@ -30,6 +31,7 @@ def test_every_metric_can_be_recomputed_from_the_predictions(demo_run):
         assert row.bacc == pytest.approx(balanced_accuracy_score(own.label, own.predicted))
         assert row.sensitivity == pytest.approx(recall_score(own.label, own.predicted))
         assert row.specificity == pytest.approx(recall_score(own.label, own.predicted, pos_label=0))
+        assert row.true_positives == (own.label & own.predicted).sum()
         assert row.brier == pytest.approx(brier_score_loss(own.label, own.probability))
         alarms, found, _ = roc_curve(own.label, own.score, drop_intermediate=False)
         assert row.specificity_at_90 == pytest.approx(1 - alarms[found >= 0.9].min())
@@ -143,17 +145,30 @@ def test_a_submitted_job_with_bad_images_leaks_and_an_external_set(lesions, tmp_
     assert "2 image(s) could not be used" in Path(job.output, "report.html").read_text()
 
 
-def test_with_no_concept_labels_it_runs_on_text_and_listens_on_loopback(lesions, tmp_path):
-    for row in pd.read_csv(lesions)[:60].itertuples():
+def test_bare_images_get_measured_concepts_and_it_listens_on_loopback(lesions, tmp_path):
+    for row in pd.read_csv(lesions).itertuples():
         (tmp_path / "data" / row.label).mkdir(parents=True, exist_ok=True)
         shutil.copy(lesions.parent / row.image, tmp_path / "data" / row.label)
-    job = Job(tmp_path, "--dataset", tmp_path / "data", "--methods", "grounded", "plain-probe", *SMALL).start()
+    job = Job(tmp_path, "--dataset", tmp_path / "data", "--methods", "grounded", "--differential", *SMALL).start()
     wait_until(lambda: descendants(job.process, "MapWorker"))
     own = {process.pid for process in descendants(job.process)} | {job.process.pid}
     listeners = {c.laddr.ip for c in psutil.net_connections("tcp") if c.pid in own and c.status == "LISTEN"}
     job.finish()
     assert listeners and listeners <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
     concepts = json.loads(Path(job.output, "models/grounded_ViT-B-32/model.json").read_text())["concepts"]
-    assert len(concepts) == 17 and all(c["source"] == "text" and not c["validated"] for c in concepts)
-    assert "None of its 17 concepts is validated" in job.log
-    assert "[not validated]" in Path(job.output, "report.html").read_text()
+    assert {concept["source"] for concept in concepts} == {"measured"}
+    assert sum(concept["validated"] for concept in concepts) >= 10
+    assert list(job.table("differential.csv").diagnosis) == ["melanoma", "nevus"]
+    assert "the measurements alone" in set(job.table("comparisons.csv").other_strategy)
+    assert len(json.loads(Path(job.output, "gallery.json").read_text())["outlines"]) >= 9
+
+
+def test_another_diseases_vocabulary_measures_nothing_and_runs_on_its_prompts(demo_run, tmp_path):
+    (tmp_path / "v.toml").write_text('template = "a scan of {}"\nreference = "a scan"\n[[concept]]\nname = "Shadow"')
+    conceptray_library.demo(demo_run.store)[["image", "label"]].to_csv(tmp_path / "bare.csv")
+    options = "--dataset", tmp_path / "bare.csv", "--vocabulary", tmp_path / "v.toml", "--methods", "grounded", "frozen"
+    job = Job(tmp_path, *options, *SMALL, store=demo_run.store).run()
+    assert "Embedded 0 images" in job.log and "None of its 1 concepts is validated" in job.log
+    case = conceptray_library.load(job.output).explain(f"{demo_run.store}/demo-1/images/demo_0000.jpg")
+    assert [finding.source for finding in case.findings] == ["text"]
+    assert case.lesion is None and case.where("Shadow") is None

@@ -51,3 +51,13 @@ def test_its_report_is_rebuilt_and_its_tables_are_untouched(released, tmp_path):
 
 def test_no_image_is_embedded_again(released, lesions):
     assert "Embedded 0 images" in command("embed", "--dataset", lesions, "--store", released.store).stdout
+
+
+def test_it_works_with_predict_and_evaluate(released, lesions, tmp_path):
+    model = conceptray.load(released.output)
+    stored = released.table("predictions.parquet").query("trial == @model.card.trial").set_index("id").score
+    scores = model.score(lesions, store=released.store).set_index("id").score
+    assert list(scores[stored.index]) == pytest.approx(list(stored), abs=1e-4)
+    later = conceptray.open_run(released.output).evaluate(lesions, store=released.store, output=tmp_path, gallery=False)
+    assert set(later.results.method) == {"grounded", "projection"}
+    assert set(later.predictions.id[~later.predictions.leaked]) == set(stored.index)

@@ -6,12 +6,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
+from scipy.special import logit
 from sklearn.datasets import load_sample_image
 from support import conceptray as command
 
 import conceptray
+from benchmarks.maps import compare, drawn_regions
 from conceptray.data.images.drawing import Traits, draw_lesion
 from conceptray.io.errors import UserError
+from conceptray.methods.grounded.maps import patch_shares
 
 
 @pytest.fixture(scope="module")
@@ -49,14 +52,18 @@ def test_changing_one_drawn_property_moves_its_own_concept_most(model, tmp_path,
     cases = model.explain_all(paths)
     values = np.array([[finding.value for finding in case.findings] for case in cases])
     moves = (values[1::2] - values[::2]).mean(0)
-    assert cases[0].findings[np.abs(moves).argmax()].concept == concept and moves.max() > 0.5
+    labelled = {
+        own.concept: move for own, move in zip(cases[0].findings, moves, strict=True) if own.source == "labelled"
+    }
+    assert max(labelled, key=lambda name: abs(labelled[name])) == concept and labelled[concept] > 0.5
 
 
-def test_a_correction_moves_the_score_by_its_weight(model, lesions):
+def test_a_correction_is_further_evidence(model, lesions):
     before = model.explain(image := lesions.parent / "images" / "demo_0000.jpg")
     finding = next(f for f in before.findings if f.concept == "Blue area")
     after = model.intervene(image, {"blue AREA": 1})
-    assert after.score - before.score == pytest.approx(finding.weight * (1 - finding.value))
+    assert after.score - before.score == pytest.approx(finding.evidence_weight * (1 - finding.value))
+    assert finding.evidence_weight > 0
     assert model.predict([image])[0] == pytest.approx(before.probability)
     for bad in ({"Freckles": 1}, {"Blue area": 2}):
         with pytest.raises(UserError):
@@ -92,3 +99,37 @@ def test_it_takes_the_runs_default_model_or_in_an_older_run_the_best_auc(demo_ru
         del entry["default"]
     (run / "run.json").write_text(json.dumps(record))
     assert conceptray.load(run).card.backbone == expected
+
+
+def test_a_map_lies_on_its_concept_and_a_concept_with_no_place_has_none(demo_run, model, tmp_path):
+    means = compare(demo_run.output, drawn_regions(tmp_path, 3)).drop(columns="concept").mean()
+    assert means["map"] > 0.9 > max(means["centred blob"], means["shuffled"])
+    image, mask = draw_lesion(Traits(blue=0.9), 9000)
+    image.save(tmp_path / "case.png")
+    case, mask = model.explain(tmp_path / "case.png"), np.asarray(mask)
+    assert case.lesion.dtype == bool and 2 * (case.lesion & mask).sum() / (case.lesion.sum() + mask.sum()) > 0.9
+    assert case.where("Blue-grey").shape == mask.shape and case.where("Asymmetry") is None
+
+
+def test_the_patches_shares_add_up_to_the_detectors_logit(model, lesions):
+    reader, scorer = model._explainer.reader, model.model.scorer
+    picture = reader.picture(str(lesions.parent / "images" / "demo_0001.jpg"))
+    features, (weights, mean) = reader.features([picture]), scorer.layer_weights(0)
+    of_the_patches = sum(grid.sum() for grid in patch_shares(reader.tokens(picture), weights, mean))
+    without_a_place = (features.layers[0] - mean)[:512] @ weights[:512] + scorer.detectors.intercepts[0]
+    assert of_the_patches + without_a_place == pytest.approx(logit(scorer.concepts(features)[0, 0]), abs=0.15)
+
+
+def test_a_lesion_is_seen_at_the_edge_and_turned_or_else_gets_no_decision(demo_run, model, tmp_path):
+    image, _ = draw_lesion(Traits(0.9, 0.9, 0.9, 0.9, 0.2), 9001)
+    pixels = np.asarray(image)
+    skin = np.tile(np.hstack([pixels[:, :-31:-1], pixels[:, -30:]]), (1, 5, 1))
+    wide = Image.fromarray(np.hstack([pixels[:, 70:], skin]))
+    for name, version in {"upright": image, "turned": image.rotate(90, expand=True), "wide": wide}.items():
+        version.save(tmp_path / f"{name}.png")
+    upright, turned, at_the_edge = model.explain_all([tmp_path / f"{own}.png" for own in ("upright", "turned", "wide")])
+    assert upright.decision == turned.decision == at_the_edge.decision == "melanoma"
+    assert turned.score == pytest.approx(upright.score, abs=0.3)
+    assert (
+        conceptray.load(demo_run.output, "projection").explain(tmp_path / "wide.png").decision.startswith("no decision")
+    )

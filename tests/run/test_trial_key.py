@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from conceptray.config import Config
+from conceptray.data.covariates import Covariate
 from conceptray.data.manifest import CONCEPT, Dataset, columns_of
 from conceptray.data.study import Study
 from conceptray.embedding.backbones import Backbone
@@ -42,13 +43,16 @@ def key(method, seed, rows=lambda rows, row: rows, trial=None, config=None, reci
     table = table.assign(label=np.where(table.positive, "melanoma", "nevus"), key=table.image, role="main", dataset="d")
     table["split"] = ["train"] * 20 + ["validation"] * 10 + ["test"] * 10
     table[A], table[B] = rng.permutation(numbers % 2), numbers // 2 % 2
+    table["covariate:age"] = numbers.astype(str)
     dataset = Dataset("d", "table", rows(table, rng.integers(1, 20)))
     study = Study([dataset], dataset.rows, [], concept_labels=columns_of(dataset.rows, CONCEPT)).split()
     model = Backbone("b", "b", **backbone or {})
-    recipe = Recipe(Store("/store"), (model,), **recipe or {})
+    recipe = Recipe(Store("/store"), ((model, "centre"),), **recipe or {})
     vocabulary = replace(VOCABULARY, **words or {})
-    materials = Materials(Config(**config or {}), study, recipe, vocabulary, {"b": [model]}, METHODS)
-    (assignment,) = materials.assignments("b", study.folds[0], [METHODS[method]])
+    materials = Materials(
+        Config(**config or {}), study, recipe, vocabulary, {"b": [model]}, METHODS, (Covariate("age"),)
+    )
+    assignment = materials.assignment("b", study.folds[0], METHODS[method])
     return trial_key(assignment_key(assignment), replace(Trial("b", method, 20, 0, 0, 1e-3), **trial or {}))
 
 
@@ -71,6 +75,8 @@ EVERY_METHOD = {
     "the size": {"trial": {"size": 10}},
     "the seed": {"trial": {"seed": 1}},
     "the budget": {"config": {"strict_budget": True}},
+    "the sensitivity": {"config": {"sensitivity": 0.9}},
+    "a covariate": {"rows": cell("covariate:age", lambda _: "99")},
     "the weights": {"backbone": {"content": "other"}},
     "the precision": {"recipe": {"precision": "fp32"}},
     "masking": {"recipe": {"masked": True}},
@@ -80,7 +86,9 @@ PROMPTS = {
     "the concepts": {"words": {"concepts": VOCABULARY.concepts[1:]}},
 }
 CHANGES = {
-    "probe": EVERY_METHOD,
+    "covariates": EVERY_METHOD,
+    "probe": EVERY_METHOD
+    | {"the differential": {"config": {"differential": True}}, "the view": {"words": {"outlines": False}}},
     "plain-probe": EVERY_METHOD,
     "frozen": EVERY_METHOD | PROMPTS | {"the protocol": {"config": {"protocol": "authors"}}},
     "projection": EVERY_METHOD
