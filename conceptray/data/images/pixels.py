@@ -64,3 +64,15 @@ def convex_hull(region: np.ndarray) -> np.ndarray:
     hull = region.copy()
     hull[~region] = (sides[:, :2] @ pending.T + sides[:, 2:]).max(0) <= 0
     return hull
+
+
+def quantile(values: np.ndarray, share: float) -> float:
+    """The nearest value, which is several times quicker to find than numpy's."""
+    rank = round(share * (len(values) - 1))
+    return float(np.partition(values, rank)[rank])
+
+
+def correlation(first: np.ndarray, second: np.ndarray) -> float:
+    """Zero where either is flat."""
+    first, second = first - first.mean(), second - second.mean()
+    return float(first @ second / (np.sqrt((first @ first) * (second @ second)) + 1e-6))
