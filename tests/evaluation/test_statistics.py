@@ -92,7 +92,7 @@ def test_a_diagnosis_score_cannot_pose_as_a_concept_within_a_diagnosis():
 
 
 def test_a_concept_passes_only_above_chance_and_above_the_diagnosis_score():
-    assert standing(within=0.7, posing=0.6, needed=0.65) == "passed"
+    assert standing(within=0.7, control=0.6, needed=0.65) == "passed"
     assert standing(0.7, 0.75, 0.65) == standing(0.62, 0.5, 0.65) == "failed"
     assert standing(0.85, 0.5, 0.9) == standing(1, 0.5, 1.1) == standing(np.nan, np.nan, np.nan) == "too few examples"
 
