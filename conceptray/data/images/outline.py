@@ -154,7 +154,7 @@ def _skin_surface(lab: np.ndarray, skin: np.ndarray) -> np.ndarray:
 
 def _offsets(shape: tuple[int, ...]) -> np.ndarray:
     """Each pixel's row and column from the frame's centre, in half diagonals."""
-    return (np.indices(shape) - (np.array(shape)[:, None, None] - 1) / 2) / (np.hypot(*shape) / 2)
+    return (np.indices(shape) - (np.array(shape)[:, None, None] - 1) / 2) / (np.linalg.norm(shape) / 2)
 
 
 def _otsu(values: np.ndarray) -> float:
