@@ -19,7 +19,7 @@ RIM = 3  # A ring's shadow, which is left out with it.
 MARGIN = 5
 NEAREST_SKIN, FARTHEST_SKIN = 5, 17
 WIDEST_BAY = 8
-LEAST_CONTRAST = 2.5  # In L*a*b* units, where about 2 is just noticeable.
+LEAST_CONTRAST = 8  # In L*a*b* units. Most bare skin stays below this, and hardly any lesion does.
 
 
 @dataclass(frozen=True)
