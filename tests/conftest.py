@@ -28,11 +28,20 @@ os.environ.update(
     AWS_ENDPOINT_URL="http://127.0.0.1:9",
     AWS_ACCESS_KEY_ID="conceptray-test-key",
     AWS_SECRET_ACCESS_KEY="conceptray-test-secret",
+    OMP_WAIT_POLICY="PASSIVE",  # Two test processes share the cores, so no thread may spin.
+    OPENBLAS_THREAD_TIMEOUT="4",
     HF_HUB_DISABLE_TELEMETRY="1",
     HF_HUB_DISABLE_UPDATE_CHECK="1",
 )
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("quick")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share a slow fixture run in one process."""
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group("demo" if "demo_run" in item.fixturenames else item.path.stem))
 
 
 def pytest_unconfigure():

@@ -20,11 +20,13 @@ MELANOMA_DETAILS = _words("""
     superficial spreading nodular acral lentiginous lentigo amelanotic hypomelanotic desmoplastic nevoid naevoid
     spitzoid mucosal subungual ulcerated breslow less more than to mm < > ≤ ≥
 """)
-OTHER_DIAGNOSES = _words("""
-    nevus nevi naevus naevi nv mole moles keratosis keratoses bkl sk sek ak ack akiec carcinoma carcinomas bcc scc
-    dermatofibroma dermatofibromas df vascular vasc angioma hemangioma haemangioma angiokeratoma granuloma nev
-    lentigo lentigines melanosis macule keratoacanthoma acanthoma bowen wart warts verruca eczema dermatitis
-    psoriasis acne scar cyst benign normal healthy other others
+NON_MELANOCYTIC = _words("""
+    keratosis keratoses bkl sk sek ak ack akiec carcinoma carcinomas bcc scc dermatofibroma dermatofibromas df
+    vascular vasc angioma hemangioma haemangioma angiokeratoma granuloma keratoacanthoma acanthoma bowen wart warts
+    verruca eczema dermatitis psoriasis acne scar cyst
+""")
+OTHER_DIAGNOSES = NON_MELANOCYTIC | _words("""
+    nevus nevi naevus naevi nv nev mole moles lentigo lentigines melanosis macule benign normal healthy other others
 """)
 OTHER_DETAILS = _words("""
     melanocytic common atypical dysplastic clark reed spitz blue combined congenital dermal intradermal compound
@@ -56,3 +58,8 @@ def seems_positive(name: str) -> bool:
     if words and words[0] in DENIALS:
         return False
     return any(word in LIKELY_POSITIVE or SequenceMatcher(None, word, "melanoma").ratio() > 0.85 for word in words)
+
+
+def is_non_melanocytic(name: str) -> bool:
+    words = {*plain(name).split()}
+    return bool(words & NON_MELANOCYTIC) and not words & (OTHER_DIAGNOSES - NON_MELANOCYTIC)

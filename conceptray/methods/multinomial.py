@@ -5,6 +5,7 @@ from itertools import combinations_with_replacement
 
 import numpy as np
 
+LIKENESS = 0.3  # How strongly the rivals are drawn to their mean, as a share of the penalty.
 INTERCEPT_PENALTY = 1e-3  # Keeps the intercept finite for a rival that the rows lack.
 
 
@@ -20,7 +21,6 @@ class Problem:
     row_weights: np.ndarray
     prior: np.ndarray  # For each feature, where the rivals' mean weight is drawn to.
     signs: np.ndarray  # Features × rivals: 1 or -1 where a weight must not have the other sign, and otherwise 0.
-    likeness: float  # How strongly the rivals are drawn to their mean, as a share of the penalty.
 
     def solve(self, penalty: float, start: np.ndarray | None = None) -> np.ndarray:
         features, rivals = self.signs.shape
@@ -61,7 +61,7 @@ class Problem:
         """The penalty's matrix: on the mean weight's distance from the prior, and on each rival's from the mean."""
         features, rivals = self.signs.shape
         mean = np.full((rivals, rivals), 1 / rivals)
-        between_rivals = mean / rivals + self.likeness * (np.eye(rivals) - mean)
+        between_rivals = mean / rivals + LIKENESS * (np.eye(rivals) - mean)
         stiffness = np.kron(np.eye(features), penalty * between_rivals)
         stiffness[-rivals:, -rivals:] = INTERCEPT_PENALTY * np.eye(rivals)
         return stiffness

@@ -12,7 +12,7 @@ from conceptray.data.audit import audit, duplicate_pairs, links, unchecked_leaks
 from conceptray.data.manifest import CONCEPT, columns_of
 from conceptray.data.study import Study
 from conceptray.embedding.plan import FACTS, MEASUREMENTS, Recipe, with_failures, with_outlines
-from conceptray.embedding.store import Store
+from conceptray.embedding.store import WINDOW, Store
 from conceptray.embedding.worker import fill_store_here
 from conceptray.io.errors import UserError
 from conceptray.methods.vocabulary import MEASURED
@@ -64,9 +64,8 @@ def with_measurements(study: Study, recipe: Recipe) -> Study:
     rows = with_outlines(study.rows, recipe.store) if recipe.outlines else study.rows
     wanted = rows[(rows.failure == "") & ((rows["mask"] != "") | recipe.outlines)]
     found = wanted[wanted.measurement_key != ""]
-    stored = recipe.store.table(MEASUREMENTS).load(found.measurement_key, ["values", "problem"]) if len(found) else {}
-    values = pd.DataFrame([json.loads(text) for text in stored.get("values", [])], found.index)
-    problems = pd.Series(stored.get("problem", []), found.index, str).reindex(wanted.index)
+    values, problems = _stored_measurements(found.measurement_key, recipe.store)
+    problems = problems.reindex(wanted.index)
     problems = problems.fillna("the mask is missing")
     notes = list(study.notes)
     for kind, own in problems[problems != ""].groupby(
@@ -76,3 +75,13 @@ def with_measurements(study: Study, recipe: Recipe) -> Study:
         notes.append(f"{len(own):,} {kind} gave no measured concept labels, such as that of {example}.")
     labels = study.concept_labels.join(values.add_suffix(MEASURED))
     return replace(study, rows=rows, notes=notes, concept_labels=labels)
+
+
+def _stored_measurements(keys: pd.Series, store: Store) -> tuple[pd.DataFrame, pd.Series]:
+    """A window at a time, since as text they take ten times the room."""
+    stored, values, problems = store.table(MEASUREMENTS).select(keys), [pd.DataFrame()], list[str]()
+    for start in range(0, len(keys), WINDOW):
+        window = stored[start : start + WINDOW].load(["values", "problem"])
+        values.append(pd.DataFrame(map(json.loads, window["values"]), keys.index[start : start + WINDOW], dtype="f4"))
+        problems += window["problem"].tolist()
+    return pd.concat(values), pd.Series(problems, keys.index, str)

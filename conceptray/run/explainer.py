@@ -64,7 +64,7 @@ class Explainer:
                 rule=self.model.rule,
                 classes=card.classes,
                 problem=str(problem),
-                cautions=card.cautions,
+                cautions=card.cautions + _on_the_outline(row.get("outline_problem")),
                 locator=_Locator(self, row["image"], row["blackout"]),
             )
             explanations.append(explanation)
@@ -98,6 +98,10 @@ class Explainer:
             text = row[COVARIATE_COLUMN + covariate.name] or "not given"
             numbers = float(value), float(value), float(typical), float(weight), 0.0
             yield Finding(covariate.name, *numbers, COVARIATE, True, None, text=text)
+
+
+def _on_the_outline(problem: str | None) -> tuple[str, ...]:
+    return (f"The lesion could not be outlined: {problem}.",) if problem else ()
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,11 @@
 import json
 import os
 import re
+import shutil
 from pathlib import Path
 
 import jsonschema
+import pandas as pd
 import pytest
 import ray
 import yaml
@@ -86,9 +88,8 @@ def test_an_unshared_path_and_a_gpu_that_cannot_come_are_refused(lesions, tmp_pa
             cluster.connect()
 
 
-@pytest.mark.drill
-def test_the_autoscaler_grows_from_zero_and_shrinks(tmp_path):
-    kinds = {"ray.head.default": ({"CPU": 1}, 0), "gpu": ({"CPU": 1, "GPU": 1}, 2)}
+def autoscaling(tmp_path, head_cpus, worker):
+    kinds = {"ray.head.default": ({"CPU": head_cpus}, 0), "worker": (worker, 2)}
     config = {
         "cluster_name": "fake",
         "max_workers": 2,
@@ -114,7 +115,24 @@ def test_the_autoscaler_grows_from_zero_and_shrinks(tmp_path):
     config |= {f"{name}_commands": [] for name in commands} | {"cluster_synced_files": []}
     (path := tmp_path / "fake.yaml").write_text(yaml.safe_dump(config))
     env = {"RAY_FAKE_CLUSTER": "1", "RAY_enable_autoscaler_v2": "0", "AUTOSCALER_UPDATE_INTERVAL_S": "1"}
-    with RayCluster("--num-cpus=1", f"--autoscaling-config={path}", env=env, address=address) as cluster:
+    return RayCluster(f"--num-cpus={head_cpus}", f"--autoscaling-config={path}", env=env, address=address)
+
+
+@pytest.mark.drill
+def test_a_sweep_alone_grows_the_cluster_and_gives_one_machines_results(demo_run, tmp_path):
+    store = shutil.copytree(demo_run.store, tmp_path / "store", ignore=shutil.ignore_patterns("trials"))
+    with autoscaling(tmp_path, 0, {"CPU": 1}) as cluster:
+        workers = lambda: len(descendants(cluster.head, "raylet/raylet")) - 1  # noqa: E731
+        job = Job(tmp_path, store=store, env={"RAY_ADDRESS": cluster.address}).start()
+        wait_until(lambda: workers() == 2 or job.process.poll() is not None)
+        assert workers() == 2 and "Embedded 0 images" in job.finish().log
+        wait_until(lambda: workers() == 0, 200)
+    pd.testing.assert_frame_equal(job.metrics(), demo_run.metrics(), atol=1e-3)
+
+
+@pytest.mark.drill
+def test_the_autoscaler_grows_from_zero_and_shrinks(tmp_path):
+    with autoscaling(tmp_path, 1, {"CPU": 1, "GPU": 1}) as cluster:
         workers = lambda: len(descendants(cluster.head, "raylet/raylet")) - 1  # noqa: E731
         assert workers() == 0
         job = Job(tmp_path, *SMALL, env={"RAY_ADDRESS": cluster.address}).start()

@@ -17,6 +17,7 @@ from conceptray.io import files
 
 drill = pytest.mark.drill
 STAGES = ["embeddings", "trials", "train"]  # The folders that Ray Data, Tune and Train write.
+IMAGE_TABLES = ("embeddings", "lesions", "facts", "outlines", "measurements")
 SWEEP = ("--methods", "projection", "probe", "--train-sizes", 20, "all", "--seeds", 0, 1, "--learning-rates", 1e-4)
 
 
@@ -61,7 +62,7 @@ def reuse(undisturbed, job, *folders):
 
 def start_in(stage, job, undisturbed):
     if stage != "embeddings":
-        reuse(undisturbed, job, "embeddings", "facts", "prompts")
+        reuse(undisturbed, job, *IMAGE_TABLES, "prompts")
     stored(job.start(), stage)
 
 
@@ -74,7 +75,7 @@ def test_an_actor_is_killed(job, undisturbed):
 
 
 def test_files_in_the_store_are_cut_or_corrupted(job, undisturbed):
-    reuse(undisturbed, job, "embeddings", "facts", "trials")
+    reuse(undisturbed, job, *IMAGE_TABLES, "trials")
     first, second, *_ = sorted(Path(job.store).glob("embeddings/*/*"), key=lambda path: path.stat().st_size)
     first.write_bytes(first.read_bytes()[:5000])
     second.write_bytes(second.read_bytes()[:100_000] + b"oops" + second.read_bytes()[100_004:])
@@ -184,7 +185,7 @@ def test_two_jobs_share_a_store(job, data, undisturbed, tmp_path):
 
 @drill
 def test_one_command_is_started_twice(job, data, undisturbed, tmp_path):
-    reuse(undisturbed, job, "embeddings", "facts")
+    reuse(undisturbed, job, *IMAGE_TABLES)
     for twin in [job.start(), Job(tmp_path, "--dataset", data, *SWEEP).start()]:
         twin.finish()
     assert_same(job, undisturbed)

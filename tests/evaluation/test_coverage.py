@@ -1,4 +1,4 @@
-"""Seeded studies whose truth is known. `-s` shows the figures, and `-m drill` runs the whole grid."""
+"""Seeded studies whose truth is known. `-n 0 -s` shows the figures, and `-m drill` runs the whole grid."""
 
 from functools import reduce
 from itertools import product

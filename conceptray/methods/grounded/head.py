@@ -5,18 +5,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from conceptray.data.diagnoses import is_non_melanocytic
 from conceptray.methods.base import HeldOutScores
 from conceptray.methods.concept_model import Head
 from conceptray.methods.differential import best_penalty
 from conceptray.methods.inputs import Labels
 from conceptray.methods.linear import best_setting
+from conceptray.methods.logistic import balanced
 from conceptray.methods.multinomial import Problem, combined
 
 PENALTIES = (1000, 300, 100, 30, 10, 3, 1)
 PRIOR_SPREAD = 1.5  # The deviation of the head's logit before it has seen a diagnosis.
-LIKENESS = 0.3
 FEWEST_CASES, MOST_RIVALS = 5, 12  # Rarer diagnoses are one rival together.
-OTHERS = "other diagnoses"
+OTHERS = "the rarer diagnoses"
 
 
 @dataclass(frozen=True)
@@ -41,18 +42,11 @@ class Standard:
 
 
 def fit_head(standard: Standard, labels: Labels) -> tuple[Head, HeldOutScores]:
-    """A concept with a prior never counts the other way, against any rival."""
-    rival_of_class, rivals = _rivals(labels)
-    rival = np.where(labels.positive, -1, rival_of_class[labels.classes])
-    signs = np.repeat(np.sign(standard.prior)[:, None], len(rivals), 1)
+    """Each rival has a fit of its own, so that common carcinomas can't teach the answer against nevi."""
+    rivals = _rivals(labels)
 
     def path(rows: np.ndarray) -> np.ndarray:
-        counts = np.bincount(rival[rows] + 1, minlength=len(rivals) + 1).clip(0.5)
-        # The positive class weighs as much as all its rivals, and rare rivals are lifted so that they are learnt.
-        shares = np.append(0.5, 0.5 * np.sqrt(counts[1:]) / np.sqrt(counts[1:]).sum())
-        fits = _penalty_path(standard, rows, rival, (shares / counts * len(rows))[rival[rows] + 1], signs)
-        fits[:, -1] -= np.log(0.5 * counts[1:] / counts[1:].sum() / shares[1:])  # Back to their true shares.
-        return fits
+        return np.concatenate([_against(classes, standard, labels, rows) for classes in rivals.values()], axis=2)
 
     whole = path(labels.train)
 
@@ -62,7 +56,24 @@ def fit_head(standard: Standard, labels: Labels) -> tuple[Head, HeldOutScores]:
 
     held_out = labels.held_out(fit)
     best = best_setting(labels, held_out)
-    return standard.head(whole[best], rivals), HeldOutScores(labels.tuning, held_out[:, best])
+    return standard.head(whole[best], tuple(rivals)), HeldOutScores(labels.tuning, held_out[:, best])
+
+
+def _against(classes: np.ndarray, standard: Standard, labels: Labels, rows: np.ndarray) -> np.ndarray:
+    """The positive class against those classes: penalties × features × 1."""
+    negatives = (~labels.positive[rows]).sum()
+    rows = rows[labels.positive[rows] | np.isin(labels.classes[rows], classes)]
+    positive = labels.positive[rows]
+    prior = standard.prior * _priors_hold(labels, classes).any()
+    row_weights = balanced(positive) if not positive.all() else np.ones(len(rows))
+    fits = _penalty_path(Problem(standard.x[rows], -positive.astype(int), row_weights, prior, np.sign(prior)[:, None]))
+    fits[:, -1] += np.log(negatives / max((~positive).sum(), 0.5))  # A rare rival has less say in the overall score.
+    return fits
+
+
+def _priors_hold(labels: Labels, classes: np.ndarray) -> np.ndarray:
+    """The checklists tell melanoma from nevi. They say nothing of carcinomas, keratoses and the like."""
+    return np.array([not is_non_melanocytic(labels.class_names[number]) for number in classes])
 
 
 def fit_differential(standard: Standard, labels: Labels) -> Head:
@@ -71,10 +82,10 @@ def fit_differential(standard: Standard, labels: Labels) -> Head:
     others = np.delete(np.arange(len(labels.class_names)), reference)
     rival = np.where(labels.classes == reference, -1, np.searchsorted(others, labels.classes))
     is_negative = ~np.isin(others, labels.classes[labels.train][labels.positive[labels.train]])
-    signs = np.outer(np.sign(standard.prior), is_negative)
+    signs = np.outer(np.sign(standard.prior), is_negative & _priors_hold(labels, others))
 
     def path(rows: np.ndarray) -> np.ndarray:
-        return _penalty_path(standard, rows, rival, labels.class_balance(rows), signs)
+        return _penalty_path(Problem(standard.x[rows], rival[rows], labels.class_balance(rows), standard.prior, signs))
 
     whole = path(labels.train)
 
@@ -86,27 +97,19 @@ def fit_differential(standard: Standard, labels: Labels) -> Head:
     return standard.head(whole[best], tuple(labels.class_names[other] for other in others))
 
 
-def _penalty_path(
-    standard: Standard, rows: np.ndarray, rival: np.ndarray, row_weights: np.ndarray, signs: np.ndarray
-) -> np.ndarray:
+def _penalty_path(problem: Problem) -> np.ndarray:
     """Penalties × features × rivals. Each fit starts from the one before."""
-    problem = Problem(standard.x[rows], rival[rows], row_weights, standard.prior, signs, LIKENESS)
     fits: list[np.ndarray] = []
     for penalty in PENALTIES:
         fits.append(problem.solve(penalty, fits[-1] if fits else None))
     return np.array(fits)
 
 
-def _rivals(labels: Labels) -> tuple[np.ndarray, tuple[str, ...]]:
-    """Each class's rival, and the rivals' names."""
+def _rivals(labels: Labels) -> dict[str, np.ndarray]:
+    """Each rival's classes, by its name, with the commonest first."""
     negatives = labels.train[~labels.positive[labels.train]]
-    counts = np.bincount(labels.classes[negatives], minlength=len(labels.class_names))
+    counts = np.bincount(labels.classes[negatives])
     present = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
-    named = [number for number in present[:MOST_RIVALS] if counts[number] >= FEWEST_CASES]
-    rest = present[len(named) :]
-    names = [labels.class_names[number] for number in named]
-    if len(rest):
-        names.append(labels.class_names[rest[0]] if len(rest) == 1 else OTHERS)
-    rival_of_class = np.full(len(counts), len(names) - 1)
-    rival_of_class[named] = np.arange(len(named))
-    return rival_of_class, tuple(names)
+    alone = min((counts >= FEWEST_CASES).sum(), MOST_RIVALS)
+    parts = [*present[:alone, None], present[alone:]]
+    return {labels.class_names[part[0]] if len(part) == 1 else OTHERS: part for part in parts if len(part)}

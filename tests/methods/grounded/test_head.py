@@ -32,7 +32,7 @@ def three_classes(count=3000):
 def test_without_a_penalty_it_is_scikit_learns_multinomial_regression():
     values, classes = three_classes(600)
     x = np.column_stack([values, np.ones(600)])
-    weights = Problem(x, classes - 1, np.ones(600), np.zeros(3), np.zeros((3, 2)), 1).solve(1e-6)
+    weights = Problem(x, classes - 1, np.ones(600), np.zeros(3), np.zeros((3, 2))).solve(1e-6)
     logits = LogisticRegression(C=np.inf, tol=1e-10, max_iter=999).fit(values, classes).decision_function(values)
     np.testing.assert_allclose(x @ weights, logits[:, :1] - logits[:, 1:], atol=0.03)
 
@@ -43,7 +43,7 @@ def test_with_signs_it_finds_the_constrained_optimum(seed):
     rng = np.random.default_rng(seed)
     x, rival = np.column_stack([rng.normal(size=(80, 4)), np.ones(80)]), rng.integers(-1, 2, 80)
     signs = np.vstack([rng.integers(-1, 2, (4, 2)), [0, 0]])
-    problem = Problem(x, rival, np.ones(80), np.zeros(5), signs, 0.3)
+    problem = Problem(x, rival, np.ones(80), np.zeros(5), signs)
 
     def cost(flat):
         logits = np.column_stack([np.zeros(80), -x @ flat.reshape(5, 2)])
@@ -61,7 +61,7 @@ def test_a_sign_of_melanoma_counts_for_it_against_nevi_however_many_carcinomas_t
     labels, test = labels_of(classes, 1500, 2000), np.arange(2000, 3000)
     head, _ = fit_head(Standard.of(values, labels.train, np.array([1.0, 0])), labels)
     against_nevi = test[classes[test] < 2]
-    assert head.rivals == ("carcinoma", "nevus") and head.weights[0, 1] > 0.5
+    assert head.rivals == ("carcinoma", "nevus") and head.weights[0, 1] > 0.5 > 0 > head.weights[0, 0]
     assert auc(classes[against_nevi] == 0, head.score(values[against_nevi])) > 0.8
     differential = fit_differential(Standard.of(values, labels.train, np.zeros(2)), labels)
     chosen = np.insert(-differential.against_each(values[test]), 0, 0, axis=1).argmax(1)
@@ -75,6 +75,13 @@ def test_contributions_add_up_to_the_score(seed, rivals):
     values = rng.random(30)
     contributions = head.weights_for(values) * (values - head.typical)
     assert head.base + contributions.sum() == pytest.approx(head.score(values[None])[0], abs=1e-8)
+
+
+def test_against_nevi_a_known_sign_never_counts_the_other_way():
+    values, classes = three_classes()
+    labels = labels_of(classes, 1500, 2000)
+    head, _ = fit_head(Standard.of(values, labels.train, np.array([-1.0, 0])), labels)
+    assert head.weights[0, head.rivals.index("nevus")] == 0
 
 
 def test_more_findings_help_and_beat_both_detectors_and_findings_alone():
