@@ -23,7 +23,7 @@ import pandas as pd, ray, ray.data
 import conceptray
 
 table, store, output = sys.argv[1:]
-ray.init(num_cpus=2, include_dashboard=False)
+ray.init("local", num_cpus=2, include_dashboard=False)
 kept = ray.put("hers")
 
 def state():

@@ -4,11 +4,13 @@ import subprocess
 import sys
 from argparse import Namespace
 
+import pytest
 from support import ROOT
 
 from benchmarks import embedding
 
 
+@pytest.mark.drill
 def test_the_embedding_benchmark_checks_fidelity_against_its_peers():
     small = ["--count", "64", "--screen", "24", "--autocast", "8x0", "--no-whole", "--no-ray-docs", "--engines"]
     done = subprocess.run(

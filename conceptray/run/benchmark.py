@@ -70,6 +70,7 @@ def run_benchmark(config: Config) -> RunFolder:
             except DamagedTable:  # Its damaged files are gone, so the next pass makes their rows again.
                 if not tables_left:
                     raise
+                terminal.warn("A file in the store is damaged. Its rows will be computed again.")
         with terminal.stage("Writing the report"):
             from conceptray.report.page import write_report
 

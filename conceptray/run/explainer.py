@@ -37,6 +37,9 @@ class Explainer:
 
     @property
     def scorer(self) -> ConceptScorer:
+        return self.require_concepts()
+
+    def require_concepts(self) -> ConceptScorer:
         if not self.model.concept_scorer:
             raise UserError(f"{self.card.method} is a black box: it has no concepts to explain a case by.")
         return self.model.concept_scorer

@@ -55,6 +55,7 @@ class SavedModel:
         self, images: Sequence[Location], masks: Sequence[Location] = (), covariates: Covariates | None = None
     ) -> list[Explanation]:
         """`covariates` are one patient's, and hold for all the images."""
+        self._explainer.require_concepts()
         batches = self._read(images, masks, covariates or {})
         return [case for rows, features in batches for case in self._explainer.explain_stored(rows, features)]
 

@@ -66,6 +66,7 @@ def start_in(stage, job, undisturbed):
     stored(job.start(), stage)
 
 
+@drill
 def test_an_actor_is_killed(job, undisturbed):
     reuse(undisturbed, job, "trials")
     stored(job.start(), "embeddings")
@@ -74,16 +75,19 @@ def test_an_actor_is_killed(job, undisturbed):
     assert_same(job, undisturbed)
 
 
+@drill
 def test_files_in_the_store_are_cut_or_corrupted(job, undisturbed):
     reuse(undisturbed, job, *IMAGE_TABLES, "trials")
     first, second, *_ = sorted(Path(job.store).glob("embeddings/*/*"), key=lambda path: path.stat().st_size)
     first.write_bytes(first.read_bytes()[:5000])
     second.write_bytes(second.read_bytes()[:100_000] + b"oops" + second.read_bytes()[100_004:])
-    next(Path(job.store).glob("trials/*")).write_bytes(b"torn")
+    for trial in Path(job.store).glob("trials/*"):
+        trial.write_bytes(b"torn")
     assert job.run().log.count("is damaged") == 2
     assert_same(job, undisturbed)
 
 
+@drill
 def test_an_image_that_kills_its_worker_is_named(lesions, tmp_path):
     images = shutil.copytree(lesions.parent / "images", tmp_path / "images")
     (images / "demo_0007.jpg").write_bytes(b"crash")

@@ -30,6 +30,7 @@ def test_two_workers_match_one_and_the_trials_loop(tmp_path):
             train_trial(cluster, trial, shared, uri, "three", 3)
 
 
+@pytest.mark.drill
 def test_a_segmenter_is_trained_and_then_masks_a_run_and_its_explanations(lesions, tmp_path):
     store = "--store", tmp_path / "store"
     trained = conceptray(

@@ -124,6 +124,7 @@ def test_a_submitted_job_with_bad_images_leaks_and_an_external_set(lesions, tmp_
     table[:100].to_csv(data / "lesions.csv", index=False)
     table[100:].to_csv(data / "clinic.csv", index=False)
     job = Job(tmp_path, "--dataset", data / "lesions.csv", "--external", data / "clinic.csv", "--strict-budget", *SMALL)
+    job.arguments += ["--methods", "frozen", "probe", "--gallery", "false"]
     with RayCluster("--num-cpus=1", dashboard=True) as cluster:
         submit = [RAY, "job", "submit", f"--address={cluster.dashboard}", "--", "python", "jobs/benchmark.py"]
         done = subprocess.run([*submit, *job.arguments], capture_output=True, text=True, cwd=ROOT, timeout=600)
