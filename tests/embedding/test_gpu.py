@@ -117,7 +117,7 @@ def test_autocast_shares_no_cast_weights_between_threads():
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has a GPU that works")
 def test_a_gpu_that_torch_cannot_use_is_an_error_if_asked_for_and_otherwise_reported(backbone, tmp_path):
-    recipe = Recipe(Store.open(str(tmp_path)), (backbone,), "fp32")
+    recipe = Recipe(Store.open(str(tmp_path)), ((backbone, "centre"),), "fp32")
     with pytest.raises(UserError, match="A GPU was asked for, but torch can't use"):
         Worker(recipe, 1, gpu_share=1, needs_gpu=True)
     assert "driver 580" in Worker(recipe, 1, gpu_share=1).gpu_fault
