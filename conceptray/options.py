@@ -30,6 +30,11 @@ COMMANDS = {
     "explain": ("Diagnose new images with a finished run's model.", []),
     "report": ("Rebuild a run's report, with no Ray and no model.", ["gallery"]),
 }
+OTHER_HELP = {
+    ("embed", "methods"): "make the views that these methods read; grounded adds the lesion's",
+    ("evaluate", "unit"): "image, lesion or patient; default: the run's",
+    ("evaluate", "positive"): "the positive classes; default: as in the run",
+}
 DATASET_OPTIONS = ("dataset", "external", "concepts_from")
 
 
@@ -50,6 +55,7 @@ def config_parser(command: str, exit_on_error: bool = True) -> ArgumentParser:
     for option in fields(Config):
         if option.name in accepted(command):
             text = option.metadata["help"] if option.name in used else SUPPRESS
+            text = OTHER_HELP.get((command, option.name), text)
             if option.name == "dataset" and command in ("predict", "evaluate"):
                 parser.add_argument("--dataset", type=str, required=True, help="the path or URI of a table or folder")
             else:

@@ -126,7 +126,7 @@ def _models(record: Record, methods: list[str]) -> str:
     if settings.get("covariates"):
         sentences.append(f"The covariates were {_listed(settings['covariates'])}; a blank took the training mean.")
     if settings["concepts_from"]:
-        sentences.append(f"{len(settings['concepts_from'])} further dataset(s) supplied concept labels.")
+        sentences.append("Further data supplied concept labels, but no diagnoses.")
     return " ".join(sentences)
 
 

@@ -12,6 +12,7 @@ from conceptray.data.covariates import check_values, encode
 from conceptray.data.manifest import COVARIATE
 from conceptray.data.readers.table import category_cells
 from conceptray.embedding.features import Features
+from conceptray.io import terminal
 from conceptray.io.errors import UserError, some
 from conceptray.io.naming import plain
 from conceptray.io.run_folder import RunFolder
@@ -83,7 +84,8 @@ class SavedModel:
         values = {plain(name): "" if pd.isna(value) else str(value) for name, value in given.items()}
         for key, name in names.items():
             rows[COVARIATE + name] = category_cells(pd.Series(values.get(key, ""), rows.index, str))
-        check_values(rows, self.card.covariates)
+        for note in check_values(rows, self.card.covariates):
+            terminal.warn(note)
         return rows
 
 

@@ -1,6 +1,7 @@
 """From a name, path or URI to a dataset."""
 
 import posixpath
+from collections import Counter
 from dataclasses import replace
 from itertools import zip_longest
 from pathlib import Path
@@ -119,7 +120,8 @@ def _joined(folder: Folder, tables: dict[str, Dataset], unread: list[str]) -> Da
     rows = rows.fillna({name: "" for name in rows if name.startswith(SUBGROUP)})
     not_melanoma = frozenset().union(*(part.not_melanoma for part in parts))
     synthetic = any(part.synthetic for part in parts)
-    return Dataset(posixpath.basename(folder.root), "table", rows, synthetic, notes, not_melanoma)
+    excluded = dict(sum((Counter(part.excluded) for part in parts), Counter[str]()))
+    return Dataset(posixpath.basename(folder.root), "table", rows, synthetic, notes, not_melanoma, excluded)
 
 
 def _downloaded_isic() -> str:

@@ -71,6 +71,7 @@ def read_isic2018(folder: Folder) -> Dataset | None:
         )
     rows = pd.concat(parts, ignore_index=True)
     notes = [f"{ISIC_DRAWING} is a drawing, not a lesion, and is not used."] if (rows.id == ISIC_DRAWING).any() else []
+    excluded = {"a drawing, not a lesion": 1} if notes else {}
     rows = rows[rows.id != ISIC_DRAWING]
     lesions = _sheet(folder, groupings, "image", "lesion id").set_index("image")["lesion id"].str.casefold()
     # Only the input folders count: the same ids name masks and other people's copies elsewhere.
@@ -78,7 +79,7 @@ def read_isic2018(folder: Folder) -> Dataset | None:
     others = {stem(name): name for name in folder.images}
     rows["image"] = [folder.uri(inputs.get(id_) or others.get(id_) or f"{id_}.jpg") for id_ in rows.id]
     rows["mask"] = [folder.uri(name) if (name := others.get(f"{id_}_segmentation")) else "" for id_ in rows.id]
-    return Dataset("isic2018", "isic2018", rows.assign(lesion=rows.id.map(lesions)), notes=notes)
+    return Dataset("isic2018", "isic2018", rows.assign(lesion=rows.id.map(lesions)), notes=notes, excluded=excluded)
 
 
 def read_derm7pt(folder: Folder) -> Dataset | None:
