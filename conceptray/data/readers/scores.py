@@ -43,7 +43,9 @@ def read_scores(uri: str, rows: pd.DataFrame, frame: pd.DataFrame | None = None)
 
 def _numbers(uri: str, cells: pd.Series) -> pd.Series:
     words = cells.map(plain)
-    numbers = pd.to_numeric(cells.str.replace(",", ".").str.replace("−", "-"), errors="coerce").astype(float)
+    numbers = pd.to_numeric(
+        cells.str.normalize("NFKC").str.replace(",", ".").str.replace("−", "-"), errors="coerce"
+    ).astype(float)
     numbers = numbers.fillna(words.map(dict.fromkeys(YES, 1.0) | dict.fromkeys(NO, 0.0)))
     bad = ~np.isfinite(numbers) & ~words.isin(BLANK)
     refuse_rows(uri, cells, bad, "is no score. Give a number that is higher for the positive class, or yes or no")

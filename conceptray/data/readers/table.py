@@ -65,7 +65,8 @@ def read_table(uri: str, sheet: pd.DataFrame, choices: ColumnChoices, store_root
         rows[SUBGROUP + name] = _subgroup(sheet[column])
     covariates = {name: column_named(sheet, uri, name) for name in choices.covariates}
     for name, column in covariates.items():
-        if labelled and sheet[column].factorize()[0].tolist() == rows.label.factorize()[0].tolist():
+        pattern = sheet[column].factorize()[0]
+        if labelled and pattern.any() and np.array_equal(pattern, rows.label.factorize()[0]):
             raise UserError(f"The covariate {name!r} is the diagnosis itself. Leave it out of --covariates.")
         rows[COVARIATE + name] = category_cells(sheet[column])
 
