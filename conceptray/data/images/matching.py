@@ -10,7 +10,7 @@ from scipy.sparse import csr_array, triu
 
 from conceptray.data.images.signature import BITS, FRAME_UNIT, LANDMARKS, RECORD, TEXTURE_GRID, cell_centres, textures
 
-ROUNDS, WINDOW = 32, 4  # How often the landmarks are sorted, and with how many successors each is compared.
+ROUNDS, WINDOW = 64, 4  # How often the landmarks are sorted, and with how many successors each is compared.
 # Distances between landmarks, in bits of 256. Unrelated ones are about 115 apart.
 CLOSE, FAR, UNRELATED = 24, 72, 120
 # Evidence, in bits: the least that is worth aligning, and so much that it is always aligned.
