@@ -35,7 +35,7 @@ def drawn_regions(folder: Path, count: int) -> Iterator[Region]:
 
 
 def ph2_regions(folder: Path) -> Iterator[Region]:
-    for path in sorted(folder.rglob("*_roi/*_Label*.bmp")):
+    for path in sorted(folder.rglob("*_roi/*_Label[1-6].bmp")):
         case = path.parents[1]
         (image,), (lesion,) = case.glob("*_Dermoscopic_Image/*.bmp"), case.glob("*_lesion/*.bmp")
         region, inside = (np.asarray(Image.open(own).convert("L")) > 0 for own in (path, lesion))

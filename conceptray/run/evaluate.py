@@ -110,7 +110,9 @@ def _configured(config: Config, run: RunFolder, card: Card, recalibrate: bool) -
         raise UserError("--sensitivity moves the threshold, so it needs --recalibrate.")
     sensitivity = config.sensitivity or settings.get("sensitivity")
     unit = config.unit or settings.get("unit")
-    return replace(as_in_the_run(config, run, card), sensitivity=sensitivity, unit=unit)
+    inherited = () if config.unit else ("unit",)
+    config = as_in_the_run(config, run, card)
+    return replace(config, sensitivity=sensitivity, unit=unit, inherited=config.inherited + inherited)
 
 
 def _settings(record: dict[str, Any], config: Config, recalibrate: bool) -> dict[str, Any]:

@@ -53,7 +53,7 @@ def _study(datasets: list[Dataset], config: Config) -> Study:
     for dataset in datasets:
         assign_masks(dataset, config.masks)
         if unit != "image" and not dataset.rows[unit].any() and dataset.rows.role[0] != "concepts":
-            if dataset is datasets[0]:
+            if dataset is datasets[0] and "unit" not in config.inherited:
                 raise UserError(
                     f"--unit {unit} needs {unit} ids, and {dataset.name} has none. "
                     f"Name their column with --columns {unit}=NAME, or pass --unit image."

@@ -26,7 +26,7 @@ from conceptray.methods.base import Method
 from conceptray.methods.catalogue import METHODS
 from conceptray.methods.model import Model
 from conceptray.methods.thresholds import CONFIDENCE
-from conceptray.methods.vocabulary import Vocabulary
+from conceptray.methods.vocabulary import MEASURED, Vocabulary
 from conceptray.run.held_out import held_out_cases, held_out_concepts
 
 STATISTICS_VERSION = 2  # Runs without it have bootstrap intervals, and concepts that were tested singly by image.
@@ -94,7 +94,7 @@ def write_results(
         "by_diagnosis": by_diagnosis(board),
         "decision_curve": decision_curves(board),
         "concepts": concepts,
-        "interventions": _interventions(sweep, examined, concept_labels),
+        "interventions": _interventions(sweep, examined, _as_findings(concept_labels, study)),
         "splits": _splits(study),
         "flow": flow(study),
         "characteristics": characteristics(study),
@@ -138,6 +138,14 @@ def _choices(board: Scoreboard, outcomes: dict[Trial, Outcome], lead: Arm) -> di
     strategies = {trial.method: outcome.strategy for trial, outcome in outcomes.items()}
     arms = [board.best(method, strategy, prefer=lead.backbone) for method, strategy in strategies.items()]
     return {arm.method: arm for arm in arms if arm}
+
+
+def _as_findings(labels: dict[int, HeldOutConcepts], study: Study) -> dict[int, HeldOutConcepts]:
+    """Without the training rows, a measurement's percentile is not on its detector's scale, and can't correct it."""
+    if len(study.folds[0].train):
+        return labels
+    given = [name for name in study.concept_labels if not name.endswith(MEASURED)]
+    return {fold: replace(own, labels=own.labels[given]) for fold, own in labels.items()}
 
 
 def _interventions(

@@ -8,7 +8,7 @@ from conceptray.io.packing import content_key
 from conceptray.io.user_code import code_key
 from conceptray.methods.trial import Assignment
 
-METHODS_VERSION = 4  # Raise this when the same trial would give another outcome.
+METHODS_VERSION = 5  # Raise this when the same trial would give another outcome.
 
 
 def assignment_key(assignment: Assignment) -> str:

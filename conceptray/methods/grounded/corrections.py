@@ -10,7 +10,8 @@ from conceptray.methods.concept_model import Head
 from conceptray.methods.inputs import Concepts, Labels
 from conceptray.methods.logistic import balanced, log_loss
 
-PENALTIES = (30, 10, 3, 1, 0.3)
+PENALTIES = (100, 30, 10, 3, 1)
+CLEAR_GAIN = 2.0  # In log likelihood. Each weaker penalty must earn it, or a few labels would pick one by luck.
 LOGIT_OF_A_POINT = 0.7  # Each point of a checklist about doubles the odds.
 
 
@@ -46,7 +47,7 @@ def fit_evidence(head: Head, values: np.ndarray, concepts: Concepts, labels: Lab
     positive = labels.positive[labels.tuning]
     corrected = head.score(values[labels.tuning])[:, None] + labels.held_out(fit)
     losses = [log_loss(logits, positive, balanced(positive)) for logits in corrected.T]
-    return whole[np.argmin(losses)]
+    return whole[np.argmin(losses + CLEAR_GAIN * np.arange(len(PENALTIES)))]
 
 
 def _starting_weights(head: Head, concepts: Concepts) -> np.ndarray:
