@@ -55,7 +55,7 @@ def test_cluster_yaml_passes_rays_schema_and_is_closed_to_the_world():
 
 
 def test_the_whole_job_on_s3_across_three_nodes_with_pretend_gpus(s3, tmp_path):
-    write_demo(str(tmp_path / "data" / "cases.csv"), 280)
+    write_demo(str(tmp_path / "data" / "cases.csv"), 600)  # Three chunks: more than one actor takes at once.
     upload(tmp_path / "data", f"{s3.uri}/data")
     with RayCluster("--num-cpus=0") as cluster:
         for _ in range(2):
@@ -64,7 +64,7 @@ def test_the_whole_job_on_s3_across_three_nodes_with_pretend_gpus(s3, tmp_path):
             s3.uri, "--dataset", f"{s3.uri}/data", "--train-workers", 2, *SMALL, env={"RAY_ADDRESS": cluster.address}
         ).run()
     assert "on 2 node(s)" in job.log
-    assert job.stored_ids() == [f"images/demo_{number:04}.jpg" for number in range(280)]
+    assert job.stored_ids() == [f"images/demo_{number:04}.jpg" for number in range(600)]
     assert job.table("summary.csv").auc.max() > 0.85
     written = job.log.encode() + b"".join(files.read(f"{job.output}/{name}") for name in files.listing(job.output))
     assert b"<html" in written and b"conceptray-test" not in written
