@@ -103,4 +103,4 @@ class ImageEncoder:
         self.preparation = pipeline.preparation
         # On a CPU, the batch is as large as its activations allow while they stay in cache.
         few_tokens = isinstance(self.tower, VisionTransformer) and self.side // self.tower.patch <= 7
-        self.batch: int = GPU_BATCH if route.arithmetic.device != "cpu" else 16 if few_tokens else 4
+        self.batch: int = GPU_BATCH if route.arithmetic.device != "cpu" else 32 if few_tokens else 4

@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 
 from conceptray.embedding.towers.kernels import ACTIVATIONS, Arithmetic, Layer, linear
+from conceptray.embedding.towers.quantise import ZERO_POINT, fixed_levels, token_levels
 
 HEADROOM = 1.15  # Beyond the widest input seen in calibration.
-ZERO_POINT = 40  # Each activation dips only a little below zero, so most of the byte goes to positive values.
 
 
 def input_statistics(x: Tensor) -> Tensor:
@@ -34,8 +34,8 @@ class Int8Linear:
         spread = deviation + deviation.mean() if per_token else reach + 0.1 * reach.mean()
         step = (spread / weight.square().sum(0).sqrt().clamp_min(1e-6)).sqrt()
         if per_token:
-            self.gain = (1 / step).to(self.dtype)
-            step = 1 / self.gain.float()
+            self.gain = (1 / step).to(self.dtype).float()
+            step = 1 / self.gain
         else:
             step *= (reach / step).max() * HEADROOM / 127
             self.gain, self.offset = 1 / step, 128.5 - mean / step
@@ -49,32 +49,15 @@ class Int8Linear:
         self.no_offsets = torch.zeros(len(weight), dtype=torch.int64)
 
     def __call__(self, x: Tensor) -> Tensor:
-        """Overwrites `x`."""
-        class_token = self.exact(x[:, 0])
         if self.per_token:
-            smoothed = x.mul_(self.gain)
-            top, bottom = _extremes(smoothed)
-            gain = 1 / torch.maximum(top / (253 - ZERO_POINT), bottom / (1 - ZERO_POINT)).clamp_min(1e-6)
-            levels = smoothed.mul_(gain).round_().to(torch.int16).add_(ZERO_POINT)
+            levels, steps = token_levels(x, self.gain)
             y = self._product(levels, ZERO_POINT, None, torch.float32)
-            torch.addcmul(self.bias, y, 1 / gain.float(), out=y)
+            torch.addcmul(self.bias, y, steps, out=y)
         else:
-            x = x.float()
-            levels = torch.addcmul(self.offset, x, self.gain, out=x).clamp_(0, 255).to(torch.int16)
-            y = self._product(levels, 128, self.bias, self.dtype)
-        y[:, 0] = class_token
+            y = self._product(fixed_levels(x, self.gain, self.offset), 128, self.bias, self.dtype)
+        y[:, 0] = self.exact(x[:, 0])
         return y
 
     def _product(self, levels: Tensor, zero: int, bias: Tensor | None, dtype: torch.dtype) -> Tensor:
-        # Floats reach uint8 by way of int16 because torch vectorises those two casts and not the direct one.
         weights = (self.packed, self.scales, self.no_offsets, bias)
-        return torch.ops.onednn.qlinear_pointwise(
-            levels.to(torch.uint8), 1.0, zero, *weights, 1.0, 0, dtype, *self.fused
-        )
-
-
-def _extremes(x: Tensor) -> tuple[Tensor, Tensor]:
-    """Each token's largest positive and most negative value, found on the bits, which is several times faster."""
-    bits = x.view(torch.int16 if x.dtype == torch.bfloat16 else torch.int32)
-    unsigned = bits.numpy().view(f"u{bits.element_size()}")
-    return bits.amax(-1, keepdim=True).view(x.dtype), torch.from_numpy(unsigned.max(-1, keepdims=True)).view(x.dtype)
+        return torch.ops.onednn.qlinear_pointwise(levels, 1.0, zero, *weights, 1.0, 0, dtype, *self.fused)
