@@ -11,6 +11,7 @@ import io
 import json
 import os
 import resource
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -24,10 +25,13 @@ import psutil
 from PIL import Image
 
 from conceptray.data.images.decode import decode_image
+from conceptray.data.images.drawing import Traits, draw_lesion
+from conceptray.data.images.measure import measure
 from conceptray.data.images.signature import RECORD
 from conceptray.embedding.backbones import OPENAI_WEIGHTS, resolve_backbone
-from conceptray.embedding.plan import CHUNK, FACTS, Recipe
+from conceptray.embedding.plan import CHUNK, FACTS, MEASUREMENTS, OUTLINES, Recipe
 from conceptray.embedding.store import Store
+from conceptray.embedding.views import CENTRE, LESION
 from conceptray.io.errors import BadImage
 
 
@@ -80,27 +84,44 @@ def embedding(work: Path, counts: list[int]) -> None:
         )
 
 
-def rows(work: Path, count: int, fit: bool) -> None:
-    cases, rng = write_cases(work / "data", count), np.random.default_rng(0)
-    store = Store.open(str(work / "store"))
-    vectors = store.table(Recipe(store).embeddings(resolve_backbone("ViT-B-32")))
-    names = [{"id": id_, "key": key} for id_, key in zip(cases.image, cases.key, strict=True)]
+def write_store(store: Store, cases: pd.DataFrame) -> None:
+    """All that the default job would compute from the images, with random values."""
+    rng, recipe, backbone = np.random.default_rng(0), Recipe(store), resolve_backbone("ViT-B-32")
     pool = rng.normal(size=(4096, 6144)).astype(np.float16)
-    for start in range(0, count, CHUNK):
-        chunk = names[start : start + CHUNK]
-        signatures = rng.integers(256, size=(len(chunk), RECORD.itemsize), dtype=np.uint8)
-        facts = {"width": 32, "height": 32, "jpeg_step": 0.0, "bits": 0}
-        store.table(FACTS).append([row | facts | {"signature": s} for row, s in zip(chunk, signatures, strict=True)])
-        columns = [
-            {"embedding": middle[:512].astype(np.float32), "penultimate": middle[:768], "middle": middle}
-            for middle in pool[rng.integers(0, len(pool), len(chunk))]
-        ]
-        vectors.append([row | own | {"numbers": "random"} for row, own in zip(chunk, columns, strict=True)])
+    measured = list(measure(*draw_lesion(Traits(), 0, 300, 300)))
+    facts = {"width": 32, "height": 32, "jpeg_step": 0.0, "bits": 0}
+    outline = {"outline_problem": "", "in_centre": 1.0, "aspect": 1.0}
+
+    def made_up() -> dict[str, dict]:
+        middle = pool[rng.integers(len(pool))]
+        vectors = {"embedding": middle[:512].astype(np.float32), "penultimate": middle[:768], "middle": middle}
+        values = dict(zip(measured, rng.normal(middle[: len(measured)]).tolist(), strict=True))
+        return {
+            recipe.embeddings(backbone): vectors | {"numbers": "random"},
+            FACTS: facts | {"signature": rng.integers(256, size=RECORD.itemsize, dtype=np.uint8)},
+            OUTLINES: outline,
+            MEASUREMENTS: {"values": json.dumps(values), "problem": ""},
+        }
+
+    for start in range(0, len(cases), CHUNK):
+        chunk = cases.iloc[start : start + CHUNK]
+        images = [({"id": id_, "key": key}, made_up()) for id_, key in zip(chunk.image, chunk.key, strict=True)]
+        for name in images[0][1]:
+            store.table(name).append([identity | found[name] for identity, found in images])
+    # Both views share their files, to spare the disk.
+    centre, lesion = (store.table(recipe.embeddings(backbone, view)).folder for view in (CENTRE, LESION))
+    shutil.copytree(centre, lesion, copy_function=os.link)
+
+
+def rows(work: Path, count: int, fit: bool) -> None:
+    store = Store.open(str(work / "store"))
+    write_store(store, write_cases(work / "data", count))
     where = "--dataset", work / "data" / "cases.csv", "--store", store.root
     watch(f"audit {count:,}, hashing every file", "audit", *where)
     watch(f"embed {count:,} again", "embed", *where)
     if fit:
-        job = "--methods", "frozen", "probe", "grounded", "--train-sizes", 200, "all", "--output", work / "run"
+        # A projection's epochs add time on a worker, and nothing to the driver.
+        job = "--epochs", 1, "--output", work / "run"
         watch(f"benchmark {count:,}", "benchmark", *where, *job, verbose=True)
         watch(f"benchmark {count:,} again", "benchmark", *where, *job)
 
@@ -119,7 +140,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("case", choices=["embedding", "rows", "bomb"])
     parser.add_argument("counts", type=int, nargs="+")
-    parser.add_argument("--fit", action="store_true", help="for rows: also run a benchmark, and run it again")
+    parser.add_argument("--fit", action="store_true", help="for rows: also run the default job, and run it again")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         os.environ["CONCEPTRAY_CACHE"] = f"{folder}/cache"
