@@ -45,12 +45,12 @@ class Model:
             return {}
         return dict(zip(self.class_names, log_softmax(scores, axis=1).T, strict=True))
 
-    def outcome(self, scored: Features, concept_test: Features | None) -> Outcome:
-        """All that the evaluation needs to know of this model."""
+    def outcome(self, scored: Features, concept_test: Features | None, unfamiliar: np.ndarray) -> Outcome:
+        """All that the evaluation needs to know of this model. `unfamiliar` is `is_unfamiliar(scored)`."""
         return Outcome(
             predictions=self.predict(scored),
             strategy=self.strategy,
-            undecided=self.is_unfamiliar(scored),
+            undecided=unfamiliar,
             concepts=None if concept_test is None else self._concept_scores(concept_test),
             class_scores=self.class_scores(scored),
         )

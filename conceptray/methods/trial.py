@@ -4,6 +4,8 @@ import time
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
 from conceptray.embedding.features import Features
 from conceptray.evaluation.predictions import RANDOM_CONTROL, Outcome, Predictions, Trial, Tuning
 from conceptray.methods.base import Fit, Method
@@ -37,12 +39,14 @@ class Task:
     training_images: Scaler
     scored: Features
     concept_test: Features
+    unfamiliar: np.ndarray  # For each scored row. It is the same for every trial.
 
 
 def prepare_tasks(assignments: list[Assignment]) -> dict[str, Task]:
     """By method. They must have the same images, and share what is derived from them."""
     images = assignments[0].inputs.images
-    held_out = _held_out_features(images)
+    scored, concept_test = _held_out_features(images)
+    held_out = scored, concept_test, images.scaler.is_novel(scored.layers)
     tasks = {}
     for own in assignments:
         prepared = own.method.prepare(replace(own.inputs, images=images))
@@ -66,7 +70,7 @@ def run_trial(trial: Trial, task: Task, **ray_train: Any) -> tuple[Model, Outcom
 
     fit = task.method.fit(task.prepared, labels, trial, **ray_train)
     model, tuning = _with_rules(fit, labels, task)
-    outcome = model.outcome(task.scored, task.concept_test if trial.full else None)
+    outcome = model.outcome(task.scored, task.concept_test if trial.full else None, task.unfamiliar)
     predictions = {strategy: replace(own, tuning=tuning[strategy]) for strategy, own in outcome.predictions.items()}
     labels_used = trial.size + len(labels.validation) or len(labels.train)
     outcome = _with_controls(replace(outcome, predictions=predictions, labels_used=labels_used), fit, labels, task)

@@ -165,7 +165,8 @@ def _evaluate(
         model = (
             replace(saved.model, rules={name: rule for name, (rule, _) in tuning.items()}) if tuning else saved.model
         )
-        outcome = model.outcome(test := features(fold.test), test)
+        test = features(fold.test)
+        outcome = model.outcome(test, test, model.is_unfamiliar(test))
         for name, (_, cases) in (tuning or {}).items():
             outcome.predictions[name] = replace(outcome.predictions[name], tuning=cases)
         outcomes[saved.trial], fitted[saved.trial] = replace(outcome, fitted_by="saved"), (saved.card, model)

@@ -89,11 +89,11 @@ class Convolution:
         )
 
 
-def product(x: Tensor, weight: Tensor) -> Tensor:
-    """`x @ weight.T` in fp32 on the CPU. oneDNN uses AVX-512 on processors where torch's default library does not."""
+def product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`x @ weight.T + bias` on the CPU. oneDNN uses AVX-512 on processors where torch's default library does not."""
     if HAS_ONEDNN and x.numel() and weight.numel():
-        return torch.ops.mkldnn._linear_pointwise(x, weight, None, "none", [], "")
-    return x @ weight.T
+        return torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, "none", [], "")
+    return functional.linear(x, weight, bias)
 
 
 @cache

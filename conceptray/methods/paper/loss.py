@@ -1,24 +1,31 @@
-"""The paper's contrastive loss."""
+"""The paper's contrastive loss, in NumPy: on arrays this small, each of torch's calls costs more than its work."""
 
-import torch
-from torch import Tensor
-
-
-def targets(classes: Tensor, inverted: bool) -> Tensor:
-    return ((classes[..., :, None] == classes[..., None, :]) != inverted).float()
+import numpy as np
 
 
-def contrastive_loss(cosines: Tensor, target: Tensor) -> Tensor:
+def targets(classes: np.ndarray, inverted: bool) -> np.ndarray:
+    return ((classes[..., :, None] == classes[..., None, :]) != inverted).astype(np.float32)
+
+
+def contrastive_loss(cosines: np.ndarray, target: np.ndarray) -> np.ndarray:
     """The mean of both directions' cross-entropy at temperature 1. The target's rows are not normalised."""
-    return -(target * (cosines.log_softmax(-1) + cosines.log_softmax(-2))).sum((-1, -2)) / (2 * cosines.shape[-1])
+    exponentials, matches = np.exp(cosines), target.sum(-1)  # The target is symmetric.
+    normalisers = np.log(exponentials.sum(-1) * exponentials.sum(-2))
+    return (np.vecdot(matches, normalisers) / 2 - np.vecdot(target, cosines).sum(-1)) / cosines.shape[-1]
 
 
-def loss_gradient(projected: Tensor, target: Tensor) -> Tensor:
+def loss_gradient(projected: np.ndarray, target: np.ndarray) -> np.ndarray:
     """The loss's gradient for 2 × batch × width image and text projections. By hand: autograd doubles a step's time."""
-    lengths = torch.linalg.vector_norm(projected, dim=-1, keepdim=True)
-    images, texts = units = projected / lengths
-    exponentials, matches = (images @ texts.T).exp_(), target.sum(1)
+    shrink = 1 / np.sqrt(np.vecdot(projected, projected))[..., None]
+    images, texts = units = projected * shrink
+    cosines = images @ texts.T
+    exponentials, matches = np.exp(cosines), target.sum(1)
     shares = (matches / exponentials.sum(1))[:, None] + matches / exponentials.sum(0)
-    slopes = exponentials.mul_(shares).sub_(target, alpha=2).div_(2 * len(target))
-    gradient = torch.stack([slopes @ texts, slopes.T @ images])
-    return gradient.addcmul_(units, (gradient * units).sum(-1, keepdim=True), value=-1).div_(lengths)
+    slopes = (exponentials * shares - 2 * target) / (2 * len(target))
+    gradient = np.stack([slopes, slopes.T]) @ units[::-1]
+
+    # A unit vector can't move along itself.
+    units *= np.vecdot(gradient, units)[..., None]
+    gradient -= units
+    gradient *= shrink
+    return gradient

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
-from conceptray.embedding.towers.kernels import keep_freed_memory, product
+from conceptray.embedding.towers.kernels import choose_arithmetic, keep_freed_memory, product
 from conceptray.methods.paper.loss import contrastive_loss, loss_gradient, targets
+from conceptray.methods.paper.strategies import unit
 
 BATCH = 32
 DROPOUT = 0.2
@@ -52,17 +52,15 @@ def fit_projection(
     team = team or Team()
     state = state or _initial_state(images.shape[1], learning_rate, seed)
     weights, texts = state["weights"], _with_ones(class_vectors)
-    # Mixed once, since a batch of one class would say nothing.
-    validation = np.random.default_rng(0).permutation(validation)
-    held_out = _with_ones(images[validation]), texts, torch.tensor(classes[validation])
-    inputs, labels = _with_ones(images[train]), torch.tensor(classes[train])
+    held_out = _Validation(images, classes, validation, texts, inverted)
+    inputs, labels, optimiser = _with_ones(images[train]), classes[train], _AdamW(state)
     while state["epoch"] < epochs and state["rate"] >= SPENT_RATE * learning_rate:
         rng, rate = np.random.default_rng([seed, int(state["epoch"])]), float(state["rate"])
-        for rows in torch.from_numpy(rng.permutation(len(train))).split(BATCH):
-            batch = torch.stack([inputs[rows], texts[labels[rows]]])
+        for rows in np.split(rng.permutation(len(train)), range(BATCH, len(train), BATCH)):
+            batch = np.stack([inputs[rows], texts[labels[rows]]])
             batch[..., :-1] *= _dropout_mask(rng, (2, len(rows), images.shape[1]))
-            _adamw(state, _gradients(weights, batch, targets(labels[rows], inverted), team), rate)
-        _end_epoch(state, _validation_loss(weights, *held_out, inverted))
+            optimiser.step(_gradients(optimiser.weights, batch, targets(labels[rows], inverted), team), rate)
+        _end_epoch(state, held_out.loss(weights))
         if after_epoch:
             after_epoch(state)
     return state["best"].numpy()
@@ -81,48 +79,70 @@ def _initial_state(width: int, learning_rate: float, seed: int) -> dict[str, Ten
     } | {name: torch.tensor(value, dtype=torch.float64) for name, value in numbers.items()}
 
 
-def _with_ones(vectors: np.ndarray) -> Tensor:
-    return functional.pad(torch.tensor(vectors, dtype=torch.float32), (0, 1), value=1)
+def _with_ones(vectors: np.ndarray) -> np.ndarray:
+    return np.pad(vectors.astype(np.float32), ((0, 0), (0, 1)), constant_values=1)
 
 
-def _dropout_mask(rng: np.random.Generator, shape: tuple[int, ...]) -> Tensor:
+def _dropout_mask(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
     draws = rng.bit_generator.random_raw(math.prod(shape) // 4 + 1).view(np.uint16)[: math.prod(shape)]
-    return torch.from_numpy((draws >= round(DROPOUT * 2**16)) * np.float32(1 / (1 - DROPOUT))).view(shape)
+    return ((draws >= round(DROPOUT * 2**16)) * np.float32(1 / (1 - DROPOUT))).reshape(shape)
 
 
-def _gradients(weights: Tensor, batch: Tensor, target: Tensor, team: Team) -> list[Tensor]:
+def _gradients(weights: list[Tensor], batch: np.ndarray, target: np.ndarray, team: Team) -> list[Tensor]:
     mine = slice(team.rank, None, team.size)
-    own, projected = batch[:, mine].contiguous(), torch.zeros(2, batch.shape[1], weights.shape[1])
+    own = [torch.from_numpy(np.ascontiguousarray(side[mine])) for side in batch]
+    projected = np.zeros((2, len(target), len(weights[0])), np.float32)
     for side in range(2):
-        projected[side, mine] = product(weights[side], own[side]).T
-    team.sum_in_place(projected)  # The loss compares every row of the batch with every other.
-    slopes = loss_gradient(projected, target)[:, mine].mT.contiguous()
-    gradients = [product(slopes[side], own[side].T.contiguous()) for side in range(2)]
+        projected[side, mine] = product(weights[side], own[side]).numpy().T
+    team.sum_in_place(torch.from_numpy(projected))  # The loss compares every row of the batch with every other.
+    slopes = np.ascontiguousarray(loss_gradient(projected, target)[:, mine].mT)
+    gradients = [product(torch.from_numpy(slopes[side]), own[side].T) for side in range(2)]
     for gradient in gradients:
         team.sum_in_place(gradient)
     return gradients
 
 
-def _adamw(state: dict[str, Tensor], gradients: list[Tensor], rate: float) -> None:
-    state["steps"] += 1
-    weights, mean, square = (list(state[name]) for name in ("weights", "mean", "square"))
-    tensors = weights, gradients, mean, square, list[Tensor](), [state["steps"]] * 2
-    torch._fused_adamw_(
-        *tensors, lr=rate, beta1=0.9, beta2=0.999, weight_decay=WEIGHT_DECAY, eps=1e-8, amsgrad=False, maximize=False
-    )
+class _AdamW:
+    """torch's fused kernel on the state's own tensors, without the optimiser class's overhead."""
+
+    def __init__(self, state: dict[str, Tensor]):
+        self.steps = state["steps"]
+        self.weights, self.mean, self.square = (list(state[name]) for name in ("weights", "mean", "square"))
+
+    def step(self, gradients: list[Tensor], rate: float) -> None:
+        self.steps.numpy()[...] += 1
+        tensors = self.weights, gradients, self.mean, self.square, list[Tensor](), [self.steps] * 2
+        settings = {"beta1": 0.9, "beta2": 0.999, "weight_decay": WEIGHT_DECAY, "eps": 1e-8}
+        torch._fused_adamw_(*tensors, lr=rate, amsgrad=False, maximize=False, **settings)
 
 
-def _validation_loss(weights: Tensor, images: Tensor, texts: Tensor, classes: Tensor, inverted: bool) -> float:
-    """The mean over batches, weighted by their size. Without dropout, each class's prompt is projected only once."""
-    projected = product(images, weights[0])
-    cosines = projected @ functional.normalize(texts @ weights[1].T).T / projected.norm(dim=1, keepdim=True)
-    whole, total = len(images) // BATCH * BATCH, 0.0
-    for part, size in ((slice(0, whole), BATCH), (slice(whole, None), len(images) - whole)):
-        if len(classes[part]):
-            batches = classes[part].view(-1, size)
-            pairs = cosines[part].view(len(batches), size, -1).gather(2, batches[:, None].expand(-1, size, -1))
-            total += float(contrastive_loss(pairs, targets(batches, inverted)).sum()) * size
-    return total / len(images)
+class _Validation:
+    """The held-out rows, in fixed batches. On few labels, their loss is most of a fit's work."""
+
+    def __init__(self, images: np.ndarray, classes: np.ndarray, rows: np.ndarray, texts: np.ndarray, inverted: bool):
+        rows = np.random.default_rng(0).permutation(rows)  # Mixed once, since a batch of one class would say nothing.
+        self.images, self.texts = torch.from_numpy(_with_ones(images[rows])), texts
+        self.halved = choose_arithmetic("half", "cpu").place(self.images[:, :-1]).contiguous()
+        whole, self.batches = len(rows) // BATCH * BATCH, []
+        for places in (np.arange(whole).reshape(-1, BATCH), np.arange(whole, len(rows))[None]):
+            if places.size:
+                own = classes[rows[places]]
+                pairs = places[:, :, None] * len(texts) + own[:, None]  # Into the images × classes cosines.
+                self.batches.append((pairs, targets(own, inverted)))
+
+    def loss(self, weights: Tensor) -> float:
+        """The mean over batches, weighted by their size. Without dropout, each class's prompt is projected once."""
+        image_layer, text_layer = weights
+        prompts = unit(self.texts @ text_layer.numpy().T)
+        along = product(self.images, torch.from_numpy(prompts @ image_layer.numpy())).numpy()
+        cosines = along / self._lengths(image_layer)
+        losses = [contrastive_loss(cosines.take(pairs), target) * pairs.shape[1] for pairs, target in self.batches]
+        return float(np.concatenate(losses).sum(dtype=float)) / len(cosines)
+
+    def _lengths(self, layer: Tensor) -> np.ndarray:
+        """Rounding errors cancel in a length, so this one large product can be in bf16."""
+        weight, bias = (part.to(self.halved.dtype).contiguous() for part in (layer[:, :-1], layer[:, -1]))
+        return product(self.halved, weight, bias).float().norm(dim=1, keepdim=True).numpy()
 
 
 def _end_epoch(state: dict[str, Tensor], loss: float) -> None:

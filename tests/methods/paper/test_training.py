@@ -13,23 +13,44 @@ from conceptray.methods.paper.training import fit_projection
 
 
 def test_the_loss_by_hand():
-    cosines = torch.tensor([[1.0, 0.0], [0.0, 1.0]])
+    cosines = np.eye(2)
     hit, miss = math.log(1 + math.exp(-1)), math.log(1 + math.e)
-    assert contrastive_loss(cosines, targets(torch.tensor([0, 1]), False)) == pytest.approx(hit)
-    assert contrastive_loss(cosines, targets(torch.tensor([0, 1]), True)) == pytest.approx(miss)
+    assert contrastive_loss(cosines, targets(np.array([0, 1]), False)) == pytest.approx(hit)
+    assert contrastive_loss(cosines, targets(np.array([0, 1]), True)) == pytest.approx(miss)
     # Rows of the target are not normalised, so two matches cost the sum of both.
-    assert contrastive_loss(cosines, targets(torch.tensor([0, 0]), False)) == pytest.approx(hit + miss)
-    lopsided = torch.tensor([[1.0, 1.0], [0.0, 0.0]])
-    assert contrastive_loss(lopsided, torch.eye(2)) == pytest.approx((math.log(2) + (hit + miss) / 2) / 2)
+    assert contrastive_loss(cosines, targets(np.array([0, 0]), False)) == pytest.approx(hit + miss)
+    lopsided = np.array([[1.0, 1.0], [0.0, 0.0]])
+    assert contrastive_loss(lopsided, np.eye(2)) == pytest.approx((math.log(2) + (hit + miss) / 2) / 2)
+
+
+def torchs_loss(projected, target):
+    images, texts = torch.nn.functional.normalize(projected, dim=-1)
+    cosines, target = images @ texts.T, torch.from_numpy(target)
+    return sum(torch.nn.functional.cross_entropy(own, target) for own in (cosines, cosines.T)) / 2
 
 
 @given(st.lists(st.integers(0, 3), min_size=1, max_size=9), st.booleans())
-def test_the_gradient_is_that_of_the_loss(classes, inverted):
+def test_the_loss_and_its_gradient_are_torchs(classes, inverted):
     projected = torch.randn(2, len(classes), 5, generator=torch.Generator().manual_seed(0), requires_grad=True)
-    images, texts = torch.nn.functional.normalize(projected, dim=-1)
-    target = targets(torch.tensor(classes), inverted)
-    contrastive_loss(images @ texts.T, target).backward()
-    torch.testing.assert_close(loss_gradient(projected.detach(), target), projected.grad)
+    values, target = projected.detach().numpy(), targets(np.array(classes), inverted)
+    (loss := torchs_loss(projected, target)).backward()
+    assert contrastive_loss(unit(values[0]) @ unit(values[1]).T, target) == pytest.approx(loss.item(), abs=1e-5)
+    np.testing.assert_allclose(loss_gradient(values, target), projected.grad, atol=1e-5)
+
+
+def test_the_validation_loss_is_far_finer_than_the_plateaus_tolerance():
+    rng = np.random.default_rng(0)
+    images, texts = (unit(rng.normal(1, 0.5, (count, 512))).astype(np.float32) for count in (330, 3))
+    classes, weights = rng.integers(0, 3, 330), training._initial_state(512, 1e-5, 0)["weights"]
+    batches = np.split(np.random.default_rng(0).permutation(330), range(32, 330, 32))
+    expected = sum(loss_on(rows, images, classes, texts, weights).item() * len(rows) for rows in batches) / 330
+    found = training._Validation(images, classes, np.arange(330), training._with_ones(texts), False).loss(weights)
+    assert found == pytest.approx(expected, rel=training.PLATEAU_TOLERANCE / 50)
+
+
+def loss_on(rows, images, classes, texts, weights):
+    pair = torch.tensor(np.stack([images[rows], texts[classes[rows]]]))
+    return torchs_loss(pair @ weights[..., :-1].mT + weights[:, None, :, -1], targets(classes[rows], False))
 
 
 def problem():
@@ -51,12 +72,7 @@ def test_the_loop_is_pytorchs_adamw_and_plateau_schedule(monkeypatch):
     schedule = torch.optim.lr_scheduler.ReduceLROnPlateau(optimiser, factor=0.8, patience=1)
 
     def loss(rows):
-        pair = torch.tensor(np.stack([images[rows], texts[classes[rows]]]))
-        x, t = torch.nn.functional.normalize(pair @ weights[..., :-1].mT + weights[:, None, :, -1], dim=-1)
-        target = targets(torch.tensor(classes[rows]), False)
-        return (
-            torch.nn.functional.cross_entropy(t @ x.T, target) + torch.nn.functional.cross_entropy(x @ t.T, target)
-        ) / 2
+        return loss_on(rows, images, classes, texts, weights)
 
     losses = []
     for epoch, state in enumerate(states):
@@ -83,4 +99,4 @@ def test_a_fit_resumes_exactly():
 
 def test_dropout_drops_a_fifth_and_keeps_the_mean():
     mask = training._dropout_mask(np.random.default_rng(0), (2, 32, 512))
-    assert ((mask == 0).float().mean(), mask.mean()) == pytest.approx((0.2, 1), abs=0.01)
+    assert ((mask == 0).mean(), mask.mean()) == pytest.approx((0.2, 1), abs=0.01)
