@@ -17,9 +17,8 @@ LISTED_PAIRS = 1000
 
 
 def duplicate_pairs(rows: pd.DataFrame, signatures: np.ndarray) -> np.ndarray:
-    """Pairs of row numbers that show one picture; `signatures` has a row for each of `rows`."""
-    first = ~rows.image_key.duplicated().to_numpy()
-    alike = rows.index.to_numpy()[first][matching_pairs(signatures[first])]
+    """Pairs of row numbers that show one picture; `signatures` has a row for each distinct file, in order."""
+    alike = rows.image_key.drop_duplicates().index.to_numpy()[matching_pairs(signatures)]
     return np.concatenate([_pairs_sharing(rows.image_key), alike])
 
 

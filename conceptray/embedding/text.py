@@ -1,5 +1,6 @@
 """Prompt vectors, computed once and kept in the store."""
 
+import gc
 from pathlib import Path
 
 import numpy as np
@@ -22,16 +23,21 @@ def prompt_vectors(store: Store, backbone: Backbone, groups: list[list[str]]) ->
             prompts = [prompt.lower() for prompt in prompts]
     table = store.table(backbone.table("prompts"))
     if missing := sorted(set(prompts) - set(table.index().key)):
-        import torch
-
-        from conceptray.embedding.towers.library import load_library_model
-
-        model = load_library_model(backbone, with_text=True)
-        with torch.no_grad():
-            vectors = [torch.nn.functional.normalize(model.encode_text(prompt), dim=0).numpy() for prompt in missing]
+        vectors = _encode(backbone, missing)
+        gc.collect()  # The model's hooks refer back to it, and it would stay in the driver's memory.
         table.append([{"id": text, "key": text, "vector": v} for text, v in zip(missing, vectors, strict=True)])
     ends = np.cumsum([len(group) for group in groups])
     return np.split(table.load(prompts, ["vector"])["vector"], ends[:-1])
+
+
+def _encode(backbone: Backbone, prompts: list[str]) -> list[np.ndarray]:
+    import torch
+
+    from conceptray.embedding.towers.library import load_library_model
+
+    model = load_library_model(backbone, with_text=True)
+    with torch.no_grad():
+        return [torch.nn.functional.normalize(model.encode_text(prompt), dim=0).numpy() for prompt in prompts]
 
 
 def _check_vocabulary(backbone: Backbone, folder: Path) -> None:

@@ -48,9 +48,11 @@ def audited(study: Study, store: Store) -> Study:
     usable = study.rows[study.rows.failure == ""]
     if usable.empty:
         check_failures(study.rows, 0)
-    facts = store.table(FACTS).load(usable.image_key, ["width", "height", "jpeg_step", "signature"])
+    distinct = usable.image_key.drop_duplicates()
+    facts = store.table(FACTS).load(distinct, ["width", "height", "jpeg_step", "signature"])
     linked = links(study.rows, duplicate_pairs(usable, facts.pop("signature")))
-    study = replace(study, rows=study.rows.join(pd.DataFrame(facts, usable.index))).split(linked)
+    by_row = pd.DataFrame(facts, distinct).reindex(usable.image_key).set_axis(usable.index)
+    study = replace(study, rows=study.rows.join(by_row)).split(linked)
     notes = study.notes + unchecked_leaks(study.rows, study.folds)
     if withheld := len(study.withheld_from_lenders(study.folds[0])):
         reason = "share a picture, a lesion id or a patient id with held-out images"

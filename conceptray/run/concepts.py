@@ -15,7 +15,7 @@ from conceptray.methods.vocabulary import MEASURED, Vocabulary
 def concept_sources(study: Study, vocabulary: Vocabulary, vocabulary_was_given: bool) -> dict[str, str]:
     """The grounded method's concepts, and what teaches each: labelled, measured or text."""
     labels, groups = study.concept_labels, study.rows.group.to_numpy()
-    in_each_fold = [learnable(training_labels(study, fold).to_numpy(float), groups) for fold in study.fits]
+    in_each_fold = [learnable(for_training(scaled_labels(study, fold), study, fold), groups) for fold in study.fits]
     taught = np.all(in_each_fold, 0)
     sources: dict[str, str] = {}
     for name, has_enough in zip(labels, taught, strict=True):
@@ -35,16 +35,18 @@ def concept_sources(study: Study, vocabulary: Vocabulary, vocabulary_was_given: 
 
 def scaled_labels(study: Study, fold: Fold) -> pd.DataFrame:
     """From 0 to 1. A measurement becomes its percentile among the rows that train the detectors, if any do."""
-    labels, (train, _) = study.concept_labels.astype(float), study.concept_rows(fold)
+    labels, (train, _) = study.concept_labels.astype(np.float32), study.concept_rows(fold)
     for name in labels:
         if name.endswith(MEASURED):
             known = np.sort(labels[name].iloc[train if len(fold.train) else fold.test].dropna())
             percentiles = np.searchsorted(known, labels[name]) / len(known) if len(known) else np.nan
-            labels[name] = np.where(labels[name].isna(), np.nan, percentiles)
+            labels[name] = np.where(labels[name].isna(), np.nan, percentiles).astype(np.float32)
     return labels
 
 
-def training_labels(study: Study, fold: Fold) -> pd.DataFrame:
+def for_training(labels: pd.DataFrame, study: Study, fold: Fold) -> np.ndarray:
     """NaN in every row that is held out."""
-    labels, (train, _) = scaled_labels(study, fold), study.concept_rows(fold)
-    return labels.iloc[train].reindex(labels.index)
+    values, is_training = labels.to_numpy(np.float32, copy=True), np.zeros(len(labels), bool)
+    is_training[study.concept_rows(fold)[0]] = True
+    values[~is_training] = np.nan
+    return values

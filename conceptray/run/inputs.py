@@ -24,7 +24,7 @@ from conceptray.methods.paper.strategies import Prompts, Protocol, choose_protoc
 from conceptray.methods.thresholds import Policy
 from conceptray.methods.trial import Assignment
 from conceptray.methods.vocabulary import Vocabulary
-from conceptray.run.concepts import concept_sources, scaled_labels, training_labels
+from conceptray.run.concepts import concept_sources, for_training, scaled_labels
 from conceptray.run.held_out import study_units
 from conceptray.run.resources import view_of
 from conceptray.run.trial_key import table_key
@@ -121,13 +121,13 @@ class Materials:
         )
 
     def _concepts(self, backbone: str, fold: Fold, method: str) -> Concepts:
-        sources = self.sources_on(backbone)
-        labels = training_labels(self.study, fold).reindex(columns=list(sources)).to_numpy(float)
+        sources, scaled = self.sources_on(backbone), scaled_labels(self.study, fold)
+        labels = for_training(scaled.reindex(columns=list(sources)), self.study, fold)
         parts = zip(self.backbones[backbone], self._tables(backbone, method), strict=True)
         directions = [self._prompt_directions(part, table, sources) for part, table in parts]
         priors = np.array([self.vocabulary.prior(name) for name in sources])
         measured = [name for name, source in sources.items() if source == "measured"]
-        measurements = scaled_labels(self.study, fold)[measured].to_numpy(float)
+        measurements = scaled[measured].to_numpy(np.float32)
         return Concepts(sources, labels, Features.of(directions).layers.T, priors, measurements)
 
     def sources_on(self, backbone: str) -> dict[str, str]:

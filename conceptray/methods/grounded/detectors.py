@@ -55,7 +55,7 @@ def fit_detectors(
         has_label = ~np.isnan(labels[:, concepts[0]])
         rows = np.flatnonzero(np.isin(groups, groups[has_label]))
         known = has_label[rows]
-        y, text = labels[np.ix_(rows, concepts)], text_scores[np.ix_(rows, concepts)]
+        y, text = labels[np.ix_(rows, concepts)].astype(float), text_scores[np.ix_(rows, concepts)]
         ridge = _Ridge(reduced[rows], known, groups[rows])
         penalty, trust, honest = _best_setting(ridge, y, text)
         coefficients, offsets = ridge.solve(y - text * trust, penalty)
