@@ -9,12 +9,12 @@ from conceptray.data.manifest import is_image
 
 
 def timed(*arguments: object) -> tuple[float, str]:
-    """Run `python -m ARGUMENTS`. Returns its seconds, start-up included, and its output."""
+    """Run `python -m ARGUMENTS`. Returns its seconds, start-up included, and all that it printed."""
     started = time.perf_counter()
     done = subprocess.run([sys.executable, "-m", *map(str, arguments)], capture_output=True, text=True)
     if done.returncode:
         sys.exit(done.stdout + done.stderr)
-    return time.perf_counter() - started, done.stdout
+    return time.perf_counter() - started, done.stderr + done.stdout
 
 
 def images_in(folder: Path) -> list[Path]:

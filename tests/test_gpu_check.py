@@ -12,12 +12,12 @@ from benchmarks import embedding
 
 @pytest.mark.drill
 def test_the_embedding_benchmark_checks_fidelity_against_its_peers():
-    small = ["--count", "64", "--screen", "24", "--autocast", "8x0", "--no-whole", "--no-ray-docs", "--engines"]
+    small = ["--count", "64", "--screen", "24", "--autocast", "8x0", "--repeats", "1", "--no-ray-docs", "--engines"]
     done = subprocess.run(
         [sys.executable, "-m", "benchmarks.embedding", *small], cwd=ROOT, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "x the fastest peer" in done.stdout and "cosine to fp32" in done.stdout
+    assert "Whole command, against" in done.stdout and "cosine to fp32" in done.stdout
 
 
 def test_an_engine_that_is_not_installed_is_skipped_with_a_note(monkeypatch, capsys):

@@ -2,6 +2,7 @@
 
 import json
 import math
+import time
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
@@ -64,6 +65,7 @@ class _Actor:
 
         if self.refusal:
             return _as_data(self.refusal)
+        started = time.monotonic()
         chunk = [Item(*fields) for fields in json.loads(batch["chunk"][0])]
         try:
             self.worker(chunk, isolate=bool(batch["isolate"][0]))
@@ -71,6 +73,7 @@ class _Actor:
             return _as_data(error)
         return {
             "images": [len(chunk)],
+            "seconds": [time.monotonic() - started],
             "node": [ray.get_runtime_context().get_node_id()],
             "numbers": [", ".join(sorted({encoder.numbers for encoder in self.worker.encoders.values()}))],
             "gpu_fault": [self.worker.gpu_fault],
@@ -98,7 +101,7 @@ def fill_store(cluster: Cluster, images: pd.DataFrame, recipe: Recipe, device: s
     def record(row: dict[str, Any]) -> None:
         if row["gpu_fault"] and not any(earlier["gpu_fault"] for earlier in finished):
             terminal.warn(f"A worker embeds on its CPUs, because {row['gpu_fault']}")
-        finished.append(row)
+        finished.append(row | {"ended": time.monotonic()})
         advance(row["images"])
 
     def attempt(work: list[list[Item]], setbacks: int) -> None:
@@ -117,9 +120,17 @@ def fill_store(cluster: Cluster, images: pd.DataFrame, recipe: Recipe, device: s
 
     with terminal.stage(f"Embedding {total:,} of {len(images):,} images", total) as advance:
         until_stored("Embedding", chunks, attempt, left)
-    numbers = ", ".join(sorted({row["numbers"] for row in finished}))
-    terminal.note(f"  {numbers}, on {len({row['node'] for row in finished})} node(s)")
+    if finished:
+        terminal.note(_summary(finished))
     return total
+
+
+def _summary(chunks: list[dict[str, Any]]) -> str:
+    numbers = ", ".join(sorted({chunk["numbers"] for chunk in chunks}))
+    nodes = len({chunk["node"] for chunk in chunks})
+    seconds = chunks[-1]["ended"] - min(chunk["ended"] - chunk["seconds"] for chunk in chunks)
+    rate = sum(chunk["images"] for chunk in chunks) / seconds
+    return f"  {numbers}, on {nodes} node(s), at {rate:.1f} images a second once started"
 
 
 def _one_pass(

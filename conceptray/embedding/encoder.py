@@ -12,7 +12,7 @@ from conceptray.embedding import gpu
 from conceptray.embedding.backbones import Backbone
 from conceptray.embedding.errors import Overflow
 from conceptray.embedding.reference import probes
-from conceptray.embedding.routes import Route, Routes
+from conceptray.embedding.routes import Route, Routes, Tower
 from conceptray.embedding.towers.pooling import recording_tokens
 from conceptray.embedding.towers.vit import VisionTransformer
 from conceptray.io.errors import UserError
@@ -101,6 +101,12 @@ class ImageEncoder:
         self.arithmetic, self.tower, self.side = route.arithmetic, pipeline.tower, pipeline.side
         self.prepare, self.prepare_square = pipeline.prepare, pipeline.prepare_square
         self.preparation = pipeline.preparation
-        # On a CPU, the batch is as large as its activations allow while they stay in cache.
-        few_tokens = isinstance(self.tower, VisionTransformer) and self.side // self.tower.patch <= 7
-        self.batch: int = GPU_BATCH if route.arithmetic.device != "cpu" else 32 if few_tokens else 4
+        self.batch: int = GPU_BATCH if route.arithmetic.device != "cpu" else _cpu_batch(self.tower, self.side)
+
+
+def _cpu_batch(tower: Tower, side: int) -> int:
+    """Large enough to repay reading the weights from memory, while the activations still stay in cache."""
+    if not isinstance(tower, VisionTransformer):
+        return 8 if side <= 224 else 4
+    patches = (side // tower.patch) ** 2
+    return 32 if patches <= 49 else 8 if patches <= 196 else 4
