@@ -30,7 +30,7 @@ from conceptray.run.opening import open_study
 CASES = {"fits": (["all"], 8), "sweep": ([10, 20, 50, 100, 200], 100)}
 
 
-def compare(dataset: str, store_root: Path, case: str, plain_seeds: int, work: Path) -> None:
+def compare(dataset: str, store_root: Path, case: str, plain_seeds: int, work: Path) -> float:
     sizes, seeds = CASES[case]
     (work / "store").mkdir()
     for name in ("embeddings", "facts", "measurements", "outlines", "prompts"):  # Everything but finished trials.
@@ -63,6 +63,7 @@ def compare(dataset: str, store_root: Path, case: str, plain_seeds: int, work: P
             found.append(auc(study.rows.positive.to_numpy()[scored], scores))
         print(f"{size} labels: cbm AUC {own.auc.mean():.3f} (SD {own.auc.std():.3f}); plain loop {np.round(found, 3)}")
     print(f"{len(results)} trials: conceptray {ours:.1f} s in all, plain loop {plain:.1f} s, {plain / ours:.1f}x")
+    return plain / ours
 
 
 if __name__ == "__main__":
@@ -71,6 +72,10 @@ if __name__ == "__main__":
     parser.add_argument("--dataset", required=True)
     parser.add_argument("--store", type=Path, required=True, help="a local store from a benchmark on that dataset")
     parser.add_argument("--plain-seeds", type=int, default=2)
-    options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        compare(options.dataset, options.store.resolve(), options.case, options.plain_seeds, Path(folder))
+    parser.add_argument("--repeats", type=int, default=3)
+    options, ratios = parser.parse_args(), []
+    for _ in range(options.repeats):
+        with tempfile.TemporaryDirectory() as folder:
+            given = options.dataset, options.store.resolve(), options.case, options.plain_seeds
+            ratios.append(compare(*given, Path(folder)))
+    print(f"Median: {np.median(ratios):.1f}x")

@@ -1,7 +1,7 @@
 """How time and memory grow with the number of images.
 
 `embedding` runs a tiny model with random weights on small images, so that all but the model's own time shows.
-`rows` fills a store with random vectors of ViT-B-32's size, and times the commands that follow embedding.
+`rows` fills a store with random vectors, by default of ViT-B-32's size, and times the commands that follow embedding.
 `bomb` decodes a valid black PNG of the given side, with room for only 50 MB more.
 """
 
@@ -84,10 +84,10 @@ def embedding(work: Path, counts: list[int]) -> None:
         )
 
 
-def write_store(store: Store, cases: pd.DataFrame) -> None:
+def write_store(store: Store, cases: pd.DataFrame, width: int) -> None:
     """All that the default job would compute from the images, with random values."""
     rng, recipe, backbone = np.random.default_rng(0), Recipe(store), resolve_backbone("ViT-B-32")
-    pool = rng.normal(size=(4096, 6144)).astype(np.float16)
+    pool = rng.normal(size=(4096, width)).astype(np.float16)
     measured = list(measure(*draw_lesion(Traits(), 0, 300, 300)))
     facts = {"width": 32, "height": 32, "jpeg_step": 0.0, "bits": 0}
     outline = {"outline_problem": "", "in_centre": 1.0, "aspect": 1.0}
@@ -113,9 +113,9 @@ def write_store(store: Store, cases: pd.DataFrame) -> None:
     shutil.copytree(centre, lesion, copy_function=os.link)
 
 
-def rows(work: Path, count: int, fit: bool) -> None:
+def rows(work: Path, count: int, fit: bool, width: int) -> None:
     store = Store.open(str(work / "store"))
-    write_store(store, write_cases(work / "data", count))
+    write_store(store, write_cases(work / "data", count), width)
     where = "--dataset", work / "data" / "cases.csv", "--store", store.root
     watch(f"audit {count:,}, hashing every file", "audit", *where)
     watch(f"embed {count:,} again", "embed", *where)
@@ -141,6 +141,7 @@ if __name__ == "__main__":
     parser.add_argument("case", choices=["embedding", "rows", "bomb"])
     parser.add_argument("counts", type=int, nargs="+")
     parser.add_argument("--fit", action="store_true", help="for rows: also run the default job, and run it again")
+    parser.add_argument("--width", type=int, default=6144, help="for rows: of the middle layers; at least 512")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         os.environ["CONCEPTRAY_CACHE"] = f"{folder}/cache"
@@ -149,4 +150,4 @@ if __name__ == "__main__":
         elif options.case == "bomb":
             bomb(options.counts[0])
         else:
-            rows(Path(folder), options.counts[0], options.fit)
+            rows(Path(folder), options.counts[0], options.fit, options.width)
