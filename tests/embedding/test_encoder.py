@@ -75,8 +75,8 @@ def test_the_kernels_of_a_gpu_give_the_same_vectors_on_a_cpu(models, monkeypatch
     ("instructions", "dtype", "int8"),
     [
         ({}, torch.float32, False),
-        ({"avx_vnni": True}, torch.float32, True),
-        ({"avx512_bf16": True}, torch.bfloat16, False),
+        ({"avx2": True}, torch.float32, True),
+        ({"avx2": True, "avx512_bf16": True}, torch.bfloat16, True),
     ],
 )
 def test_precision_follows_the_processor(monkeypatch, instructions, dtype, int8):

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from conceptray.embedding.towers.kernels import ACTIVATIONS, Arithmetic, Layer, linear
+from conceptray.embedding.towers.kernels import ACTIVATIONS, Arithmetic, Layer, has_vnni, linear
 from conceptray.embedding.towers.quantise import ZERO_POINT, fixed_levels, token_levels
 
 HEADROOM = 1.15  # Beyond the widest input seen in calibration.
@@ -40,7 +40,7 @@ class Int8Linear:
             step *= (reach / step).max() * HEADROOM / 127
             self.gain, self.offset = 1 / step, 128.5 - mean / step
         scaled = weight * step
-        self.scales = scaled.abs().amax(1).clamp_min(1e-12) / 127
+        self.scales = _widest(scaled).clamp_min(1e-12) / 127
         rounded = scaled.div_(self.scales[:, None]).round_()
         self.bias = bias + weight @ mean
         if per_token:  # The input is not centred, so take off what the rounded weights make of its mean.
@@ -61,3 +61,12 @@ class Int8Linear:
     def _product(self, levels: Tensor, zero: int, bias: Tensor | None, dtype: torch.dtype) -> Tensor:
         weights = (self.packed, self.scales, self.no_offsets, bias)
         return torch.ops.onednn.qlinear_pointwise(levels, 1.0, zero, *weights, 1.0, 0, dtype, *self.fused)
+
+
+def _widest(weight: Tensor) -> Tensor:
+    """What must fit in a byte, for each row. Without VNNI, neighbouring products are summed in 16 bits and saturate."""
+    single = weight.abs().amax(1)
+    if has_vnni():
+        return single
+    neighbours = weight[:, :-1:2] + weight[:, 1::2]
+    return torch.maximum(single, neighbours.abs().amax(1))

@@ -13,6 +13,7 @@ from torch.nn import functional
 
 Layer = Callable[[Tensor], Tensor]
 HAS_ONEDNN = torch.backends.cpu.get_cpu_capability().startswith("AVX")
+HAS_AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 class Activation(NamedTuple):
@@ -50,14 +51,18 @@ def choose_arithmetic(precision: str, device: str) -> Arithmetic:
         return Arithmetic(device, torch.float16)
     has = torch.cpu.get_capabilities()
     dtype = torch.bfloat16 if has.get("avx512_bf16") else torch.float32
-    # Without VNNI, oneDNN's int8 products saturate and give wrong sums.
-    return Arithmetic(device, dtype, int8=precision == "auto" and bool(has.get("avx512_vnni") or has.get("avx_vnni")))
+    return Arithmetic(device, dtype, int8=precision == "auto" and bool(has.get("avx2")))
+
+
+def has_vnni() -> bool:
+    has = torch.cpu.get_capabilities()
+    return bool(has.get("avx512_vnni") or has.get("avx_vnni"))
 
 
 def linear(weight: Tensor, bias: Tensor, arithmetic: Arithmetic, activation: str = "none") -> Layer:
     function, fused = ACTIVATIONS[activation]
     weight, bias = arithmetic.place(weight), arithmetic.place(bias)
-    if not arithmetic.onednn:
+    if not (arithmetic.onednn and HAS_AVX512):  # On AVX2, torch's default library is faster.
         return lambda x: function(functional.linear(x.to(weight.dtype), weight, bias))
     packed = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), 512)
     return lambda x: torch.ops.mkldnn._linear_pointwise(x.to(bias.dtype).contiguous(), packed, bias, *fused)
