@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
 from conceptray.data.images.canary import Canary
 from conceptray.data.images.decode import Decoded, black_out, decode_image, decode_mask
@@ -58,6 +59,8 @@ class Worker:
             self.encoders = {name: by_backbone[backbone] for name, (backbone, _) in self.tables.items()}
             self.segmenter = load_segmenter(recipe.segmenter) if recipe.segmenter else None
         self.batch = max([16, *(encoder.batch for encoder in self.encoders.values())])
+        # After each small product, NumPy's own threads would spin on the cores that the batches need.
+        self.blas = threadpool_limits(1, "blas")
         self.cores = ThreadPoolExecutor(threads)
         self.batches, self.readers = ThreadPoolExecutor(2 * threads), ThreadPoolExecutor(32)
 
@@ -140,6 +143,7 @@ def fill_store_here(images: pd.DataFrame, recipe: Recipe, cpus: int | None = Non
 
                 stack.enter_context(one_thread())
             worker = Worker(recipe, min(cpus or os.cpu_count() or 1, 8))
+            stack.callback(worker.blas.restore_original_limits)
             advance = stack.enter_context(terminal.stage(f"Reading {total:,} images", total))
             for chunk in chunks:
                 worker(chunk)

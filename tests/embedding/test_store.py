@@ -4,13 +4,15 @@ import numpy as np
 import pandas as pd
 import pytest
 from support import noise_image
+from threadpoolctl import threadpool_info, threadpool_limits
 
+from conceptray.data.images.signature import signature
 from conceptray.data.readers.load import load_dataset
 from conceptray.embedding.backbones import Backbone
 from conceptray.embedding.features import FeatureTable, stored_windows
 from conceptray.embedding.plan import FACTS, Recipe, add_keys, count, forget_misread, missing_chunks, with_failures
 from conceptray.embedding.store import DamagedTable, Store
-from conceptray.embedding.worker import Worker
+from conceptray.embedding.worker import Worker, fill_store_here
 from conceptray.io import files
 from conceptray.io.errors import UserError
 from conceptray.io.fingerprints import fingerprints
@@ -164,3 +166,20 @@ def test_vectors_of_a_12_bit_image_that_was_read_as_black_are_forgotten(tmp_path
     images = pd.DataFrame({"key": ["k0", "k1", "k2"], "image_key": ["k0", "k1", "k2"]})
     assert forget_misread(images, recipe) and not forget_misread(images, recipe)
     assert list(table.index().key) == ["k0", "k2"] and table.load(["k2"], ["vector"])["vector"][0, 0] == 2
+
+
+def test_images_are_read_on_one_blas_thread_and_the_users_setting_comes_back(tmp_path, monkeypatch):
+    def blas_threads():
+        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+    def watched(image):
+        seen.append(blas_threads())
+        return signature(image)
+
+    seen = []
+    monkeypatch.setattr("conceptray.embedding.worker.signature", watched)
+    noise_image(tmp_path / "images" / "a.png")
+    images = add_keys(load_dataset(str(tmp_path / "images"), "", labelled=False).rows)
+    with threadpool_limits(2, "blas"):
+        fill_store_here(images, Recipe(Store.open(str(tmp_path / "store")), facts=True))
+        assert (seen, blas_threads()) == ([{1}], {2})
