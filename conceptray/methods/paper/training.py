@@ -112,8 +112,16 @@ class _AdamW:
     def step(self, gradients: list[Tensor], rate: float) -> None:
         self.steps.numpy()[...] += 1
         tensors = self.weights, gradients, self.mean, self.square, list[Tensor](), [self.steps] * 2
-        settings = {"beta1": 0.9, "beta2": 0.999, "weight_decay": WEIGHT_DECAY, "eps": 1e-8}
-        torch._fused_adamw_(*tensors, lr=rate, amsgrad=False, maximize=False, **settings)
+        torch._fused_adamw_(
+            *tensors,
+            lr=rate,
+            beta1=0.9,
+            beta2=0.999,
+            weight_decay=WEIGHT_DECAY,
+            eps=1e-8,
+            amsgrad=False,
+            maximize=False,
+        )
 
 
 class _Validation:
