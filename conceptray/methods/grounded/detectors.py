@@ -1,13 +1,13 @@
 """One linear detector for each concept. None of them ever sees a diagnosis."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import expit
 
+from conceptray.methods.grounded.ridge import Ridge
 from conceptray.methods.logistic import platt
-from conceptray.methods.scaling import BLOCK, Scaler
+from conceptray.methods.scaling import Scaler
 
 PENALTIES = (0.01, 0.03, 0.1, 0.3, 1.0, 3.0)
 TEXT_TRUST = (0.0, 0.3)  # The correlation with its label that a prompt may be credited with.
@@ -56,9 +56,13 @@ def fit_detectors(
         rows = np.flatnonzero(np.isin(groups, groups[has_label]))
         known = has_label[rows]
         y, text = labels[np.ix_(rows, concepts)].astype(float), text_scores[np.ix_(rows, concepts)]
-        ridge = _Ridge(reduced[rows], known, groups[rows])
-        penalty, trust, honest = _best_setting(ridge, y, text)
-        coefficients, offsets = ridge.solve(y - text * trust, penalty)
+        ridge = Ridge(reduced, rows, known, groups[rows])
+        penalty, trust = _best_setting(ridge, y, text)
+        honest = text * trust
+        unexplained = y - honest
+        for own, (predicted,) in ridge.left_out(unexplained, [penalty]):
+            honest[own] += predicted
+        coefficients, offsets = ridge.solve(unexplained, penalty)
         calibrations = [platt(scores, truth) for scores, truth in zip(honest[known].T, y[known].T, strict=True)]
         slopes, shifts = np.array(calibrations).T
         learnt = directions @ coefficients.astype(np.float32)
@@ -68,67 +72,14 @@ def fit_detectors(
     return Detectors(weights, intercepts), left_out
 
 
-def _best_setting(ridge: "_Ridge", y: np.ndarray, text: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
-    """The penalty and the trust in the prompts with the least left-out error, and their left-out scores."""
+def _best_setting(ridge: Ridge, y: np.ndarray, text: np.ndarray) -> tuple[float, np.ndarray]:
+    """The penalty and the trust in the prompts with the least left-out error."""
     spread = np.nanstd(y, 0)
     trusts = [trust * spread for trust in TEXT_TRUST]
     targets = np.hstack([y - text * trust for trust in trusts])
-    least = np.inf
-    for penalty in PENALTIES:
-        predictions = np.hsplit(ridge.left_out(targets, penalty), len(trusts))
-        for trust, predicted in zip(trusts, predictions, strict=True):
-            honest = predicted + text * trust
-            if (error := np.nanmean(((y - honest) / spread) ** 2)) < least:
-                least, best = error, (penalty, trust, honest)
-    return best
-
-
-class _Ridge:
-    """One decomposition serves every penalty and target, and gives leave-one-group-out predictions in closed form."""
-
-    def __init__(self, x: np.ndarray, known: np.ndarray, groups: np.ndarray):
-        """Only the `known` rows are fitted. `x` is overwritten, since it can be gigabytes."""
-        self.known, self.centre = known, x.mean(0, where=known[:, None])
-        self.count = int(known.sum())
-        x -= self.centre
-        self.variances, self.axes = np.linalg.eigh((x.T @ x - x[~known].T @ x[~known]).astype(float))
-        for start in range(0, len(x), BLOCK):
-            x[start : start + BLOCK] = x[start : start + BLOCK] @ self.axes.astype(np.float32)
-        self.rotated, self.batches = x, list(_groups_of_one_size(groups))
-
-    def _shrunk(self, y: np.ndarray, penalty: float) -> np.ndarray:
-        centred = np.where(self.known[:, None], y - y[self.known].mean(0), 0)
-        return self.rotated.T @ centred.astype(np.float32) / (self.variances + penalty)[:, None]
-
-    def solve(self, y: np.ndarray, penalty: float) -> tuple[np.ndarray, np.ndarray]:
-        coefficients = self.axes @ self._shrunk(y, penalty)
-        return coefficients, y[self.known].mean(0) - self.centre @ coefficients
-
-    def left_out(self, y: np.ndarray, penalty: float) -> np.ndarray:
-        """Leaving out a group lowers its fit by H (I − H)⁻¹ times its residuals; H is its block of the hat matrix."""
-        fitted = self.rotated @ self._shrunk(y, penalty).astype(np.float32) + y[self.known].mean(0)
-        residuals = np.where(self.known[:, None], y - fitted, 0)
-        scale = (1 / np.sqrt(self.variances + penalty)).astype(np.float32)
-        for rows in self.batches:
-            # With the intercept as a last column, H is `whitened` times the transpose of its known rows.
-            intercept = np.full((*rows.shape, 1), self.count**-0.5, np.float32)
-            whitened = np.concatenate([self.rotated[rows] * scale, intercept], -1)
-            fitting = (whitened * self.known[rows, None]).mT
-            size, width = whitened.shape[1:]
-            if size <= width:
-                hat = whitened @ fitting
-                fitted[rows] -= hat @ np.linalg.solve(np.eye(size) - hat, residuals[rows])
-            else:  # The same product, through the smaller matrix.
-                fitted[rows] -= whitened @ np.linalg.solve(
-                    np.eye(width) - fitting @ whitened, fitting @ residuals[rows]
-                )
-        return fitted
-
-
-def _groups_of_one_size(groups: np.ndarray) -> Iterator[np.ndarray]:
-    """Matrices of row numbers, with a group in each line and about BLOCK numbers in all."""
-    order = np.argsort(groups, kind="stable")
-    _, starts, sizes = np.unique(groups[order], return_index=True, return_counts=True)
-    for size in np.unique(sizes):
-        rows = order[starts[sizes == size, None] + np.arange(size)]
-        yield from np.array_split(rows, min(len(rows), 1 + rows.size // BLOCK))
+    errors = np.zeros((len(PENALTIES), len(trusts)))
+    for rows, predicted in ridge.left_out(targets, PENALTIES):
+        misses = (targets[rows] - predicted).reshape(len(PENALTIES), len(rows), len(trusts), -1)
+        errors += np.nansum((misses / spread) ** 2, (1, 3))
+    penalty, trust = np.unravel_index(errors.argmin(), errors.shape)
+    return PENALTIES[penalty], trusts[trust]

@@ -1,10 +1,13 @@
+import tracemalloc
+
 import numpy as np
 import pytest
-from sklearn.linear_model import Ridge
+from sklearn import linear_model
 
 from conceptray.evaluation.metrics import auc
 from conceptray.methods import scaling
-from conceptray.methods.grounded.detectors import _Ridge, fit_detectors
+from conceptray.methods.grounded.detectors import fit_detectors
+from conceptray.methods.grounded.ridge import Ridge
 
 
 @pytest.mark.parametrize("width", [3, 30])
@@ -14,11 +17,26 @@ def test_left_out_scores_equal_refitting_without_the_group(width):
     x, y = rng.normal(size=(25, width)).astype(np.float32), rng.normal(size=(25, 2))
     known = np.arange(25) % 6 > 0
     y[~known] = np.nan
-    found = _Ridge(x.copy(), known, groups).left_out(y, 2)
-    for group in range(8):
-        others = known & (groups != group)
-        expected = Ridge(2).fit(x[others], y[others]).predict(x[groups == group])
-        np.testing.assert_allclose(found[groups == group], expected, atol=2e-3)
+    rows, penalties, found = rng.permutation(40)[:25], (2, 5), np.full((2, 25, 2), np.nan)
+    table = np.full((40, width), np.nan, np.float32)
+    table[rows] = x
+    for lines, predicted in Ridge(table, rows, known, groups).left_out(y, penalties):
+        found[:, lines] = predicted
+    for penalty, own in zip(penalties, found, strict=True):
+        for group in range(8):
+            others = known & (groups != group)
+            expected = linear_model.Ridge(penalty).fit(x[others], y[others]).predict(x[groups == group])
+            np.testing.assert_allclose(own[groups == group], expected, atol=2e-3)
+
+
+def test_detectors_make_no_copy_of_the_features():
+    x = np.random.default_rng(0).standard_normal((60_000, 256), np.float32) / 16
+    labels, axes = (x[:, :1] > 0).astype(float), np.eye(256, dtype=np.float32)
+    tracemalloc.start()
+    _, left_out = fit_detectors(x, axes, labels, np.arange(len(x)) // 2, x[:, 1:2], axes[:, 1:2])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < x.nbytes / 2 and auc(labels[:, 0] > 0, left_out[:, 0]) > 0.99
 
 
 def test_other_images_of_a_lesion_do_not_flatter_its_score():
