@@ -14,7 +14,7 @@ auth:
   ssh_user: ubuntu
 
 docker:
-  image: rayproject/ray:2.61.0-py311-cpu # torch's wheels bring their own CUDA libraries.
+  image: rayproject/ray:2.61.0-py314-cpu # torch's wheels bring their own CUDA libraries.
   container_name: conceptray
 
 head_node_type: head

@@ -1,6 +1,6 @@
 """The library. Each function takes its command's options as keywords, with underscores for hyphens."""
 
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     import os
@@ -9,8 +9,8 @@ if TYPE_CHECKING:
 
     from conceptray.finished import Run, RunModel
 
-    Location = str | os.PathLike[str]
-    Source: TypeAlias = Location | pd.DataFrame
+    type Location = str | os.PathLike[str]
+    type Source = Location | pd.DataFrame
 
 
 def benchmark(dataset: "Source | None" = None, **options: Any) -> "Run":

@@ -3,16 +3,16 @@
 import os
 from collections.abc import Callable, Iterator, Sized
 from contextlib import contextmanager
-from typing import TypeVar
 
 from conceptray.io import terminal
 from conceptray.io.errors import UserError
 
-Work = TypeVar("Work", bound=Sized)
 FRUITLESS_ATTEMPTS = 3
 
 
-def until_stored(stage: str, work: Work, attempt: Callable[[Work, int], None], left: Callable[[], Work]) -> None:
+def until_stored[Work: Sized](
+    stage: str, work: Work, attempt: Callable[[Work, int], None], left: Callable[[], Work]
+) -> None:
     """`attempt` is given the work and the number of setbacks so far. `left` reads the store, and so waits for S3."""
     setbacks = fruitless = 0
     while len(work):

@@ -117,7 +117,7 @@ class Routes:
         cached = files.cache_folder(f"{self.backbone.table('calibration')}.safetensors")
         try:
             statistics = safetensors.torch.load(files.read(cached))
-        except (FileNotFoundError, safetensors.SafetensorError):
+        except FileNotFoundError, safetensors.SafetensorError:
             statistics = calibrate(build(), side)
             with suppress(files.StorageError):  # The cache only saves time.
                 files.write(cached, safetensors.torch.save(statistics))

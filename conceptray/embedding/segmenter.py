@@ -67,6 +67,6 @@ def load_segmenter(uri: str) -> Segmenter:
         files.check_format(int(tensors.pop("format")), FORMAT, uri)
         tensors.pop("trained_on", None)
         segmenter.load_state_dict(tensors)
-    except (safetensors.SafetensorError, KeyError, RuntimeError):
+    except safetensors.SafetensorError, KeyError, RuntimeError:
         raise UserError(f"{uri} is not a segmenter. `conceptray train-segmenter` makes one.") from None
     return segmenter.eval()

@@ -30,7 +30,7 @@ class Store:
         store = cls(files.absolute(uri))
         try:
             files.check_format(files.read_json(store.marker)["format"], FORMAT, f"The store {store.root}")
-        except (FileNotFoundError, NotADirectoryError, files.DamagedFile):
+        except FileNotFoundError, NotADirectoryError, files.DamagedFile:
             files.write_json(store.marker, {"format": FORMAT})
         return store
 

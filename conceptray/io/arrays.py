@@ -17,5 +17,5 @@ def read_arrays(uri: str) -> Arrays | None:
     """None if the file is missing or damaged."""
     try:
         return safetensors.numpy.load(files.read(uri))
-    except (FileNotFoundError, safetensors.SafetensorError):
+    except FileNotFoundError, safetensors.SafetensorError:
         return None

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import pyarrow as pa
 from pyarrow import fs, parquet
@@ -18,7 +18,6 @@ from pyarrow import fs, parquet
 from conceptray.io import s3_faults
 from conceptray.io.errors import UserError
 
-T = TypeVar("T")
 S3_PATIENCE = 120  # Seconds of outage after which the job gives up.
 
 
@@ -97,7 +96,7 @@ def s3_client(**settings: Any) -> Any:
     return boto3.Session().client("s3", endpoint_url=endpoint, region_name=region, config=Config(**settings))
 
 
-def patiently(uri: str, action: Callable[[], T], faults: tuple[type[Exception], ...] = (OSError,)) -> T:
+def patiently[T](uri: str, action: Callable[[], T], faults: tuple[type[Exception], ...] = (OSError,)) -> T:
     deadline, pause = time.monotonic() + S3_PATIENCE, 0.25
     while True:
         try:
@@ -127,7 +126,7 @@ def _cause_of_refusal(uri: str, error: Exception) -> str:
     return s3_faults.code(error)
 
 
-def _with_filesystem(uri: str, action: Callable[[fs.FileSystem, str], T]) -> T:
+def _with_filesystem[T](uri: str, action: Callable[[fs.FileSystem, str], T]) -> T:
     return patiently(uri, lambda: action(*filesystem(uri)))
 
 

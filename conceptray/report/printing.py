@@ -43,5 +43,5 @@ def padded(header: Iterable[str], rows: Iterable[Sequence[object]]) -> str:
     cells = [[str(cell) for cell in row] for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     cells.insert(1, ["-" * width for width in widths])
-    lines = ("  ".join(map(str.ljust, row, widths)) for row in cells)
+    lines = ("  ".join(map(str.ljust, row, widths, strict=True)) for row in cells)
     return "\n".join(line.rstrip() for line in lines)

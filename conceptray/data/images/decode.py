@@ -93,7 +93,7 @@ def _opened(data: bytes, what: str) -> Iterator[Image.Image]:
         raise too_large from None
     except UnidentifiedImageError:
         raise BadImage(f"the {what} is not a JPEG, PNG, BMP, TIFF or WebP file") from None
-    except (BadImage, MemoryError):
+    except BadImage, MemoryError:
         raise
     except Exception as error:  # Decoders raise many types on damaged input.
         raise BadImage(f"the {what} is damaged ({error})") from None
@@ -105,7 +105,7 @@ def _turn(image: Image.Image) -> Image.Transpose | None:
         return None
     try:
         return TURNS.get(image.getexif().get(ExifTags.Base.Orientation))
-    except (SyntaxError, ValueError, struct.error):  # Viewers show such a file as it is stored.
+    except SyntaxError, ValueError, struct.error:  # Viewers show such a file as it is stored.
         return None
 
 

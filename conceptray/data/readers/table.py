@@ -119,7 +119,7 @@ def _images(folder: Folder, uri: str, names: pd.Series, store_root: str) -> pd.D
     return pd.DataFrame(
         {
             "image": found.mask(found == "", names.map(folder.uri)),
-            "id": [*map(id_of, names.tolist(), found.tolist())],
+            "id": [*map(id_of, names.tolist(), found.tolist(), strict=True)],
             "failure": np.where(found == "", "no such file under the table's folder", ""),
         }
     )
