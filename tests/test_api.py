@@ -99,6 +99,7 @@ def test_her_ray_is_left_as_it_was_and_opening_the_run_imports_nothing_of_hers(d
     assert run.results.auc.min() > 0.8 and not (tmp_path / "imported").exists()
 
 
+@pytest.mark.drill
 def test_the_example_notebook(tmp_path, monkeypatch):
     monkeypatch.setenv("CONCEPTRAY_STORE", str(tmp_path / "store"))
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")

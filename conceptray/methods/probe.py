@@ -60,7 +60,7 @@ def _fit_all_classes(x: np.ndarray, labels: Labels) -> np.ndarray:
         fits[:, -1] = -100  # For a class that the rows lack.
         for weights, penalty in zip(fits, DIFFERENTIAL_PENALTIES, strict=True):
             with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-                model.set_params(C=1 / penalty).fit(x[rows], labels.classes[rows])
+                model.set_params(alpha=penalty).fit(x[rows], labels.classes[rows])
             weights[:, model.classes_] = 0  # Of two classes, only the second gets weights.
             weights[:, model.classes_[-len(model.coef_) :]] = np.vstack([model.coef_.T, model.intercept_])
         return fits

@@ -19,7 +19,7 @@ def test_the_probe_is_class_balanced_logistic_regression(features):
     rng = np.random.default_rng(0)
     x = rng.normal(size=(150, features))
     positive = x[:, 0] + rng.normal(size=150) > 1
-    reference = LogisticRegression(C=0.5, class_weight="balanced", tol=1e-9).fit(x[:100], positive[:100])
+    reference = LogisticRegression(alpha=2, class_weight="balanced", tol=1e-9).fit(x[:100], positive[:100])
     model = fit_balanced(x, labels_of(positive, 100), [2])
     np.testing.assert_allclose(x @ model.weights + model.intercept, reference.decision_function(x), atol=0.01)
 

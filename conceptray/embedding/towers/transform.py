@@ -48,4 +48,7 @@ class Framing:
 
 def normalise(pixels: Tensor) -> Tensor:
     """A batch of bytes as the floats that the model was trained on, with channels before height and width."""
-    return ((pixels - MEAN.to(pixels.device)) / DEVIATION.to(pixels.device)).permute(0, 3, 1, 2)
+    # Whole lines of pixels, since a loop over three channels is not vectorised.
+    mean, deviation = (values.to(pixels.device).repeat(pixels.shape[2]) for values in (MEAN, DEVIATION))
+    lines = (pixels.flatten(2).float() - mean).div_(deviation)
+    return lines.view(pixels.shape).permute(0, 3, 1, 2)

@@ -63,5 +63,5 @@ def _regression(x: np.ndarray, positive: np.ndarray, strength: float) -> PlainSc
     from sklearn.linear_model import LogisticRegression
 
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        fitted = LogisticRegression(C=strength, max_iter=1000).fit(x.astype(np.float32), positive)
+        fitted = LogisticRegression(alpha=1 / strength, max_iter=1000).fit(x.astype(np.float32), positive)
     return PlainScorer(fitted.coef_[0].astype(float), float(fitted.intercept_[0]))

@@ -33,7 +33,7 @@ def test_without_a_penalty_it_is_scikit_learns_multinomial_regression():
     values, classes = three_classes(600)
     x = np.column_stack([values, np.ones(600)])
     weights = Problem(x, classes - 1, np.ones(600), np.zeros(3), np.zeros((3, 2))).solve(1e-6)
-    logits = LogisticRegression(C=np.inf, tol=1e-10, max_iter=999).fit(values, classes).decision_function(values)
+    logits = LogisticRegression(alpha=0, tol=1e-10, max_iter=999).fit(values, classes).decision_function(values)
     np.testing.assert_allclose(x @ weights, logits[:, :1] - logits[:, 1:], atol=0.03)
 
 
