@@ -157,6 +157,9 @@ def compare(options: argparse.Namespace, work: Path) -> bool:
             ratios[f"Once started, against {peer.name}"].append(ours.rate / theirs.rate)
             if whole:
                 ratios[f"Whole command, against {peer.name}"].append(theirs.seconds / ours.seconds)
+            else:
+                overall = options.count / ours.seconds
+                ratios[f"Whole command, against {peer.name} once started"].append(overall / theirs.rate)
     for title, own in ratios.items():
         print(f"{title}: {median(own):.2f}x, the median of {', '.join(f'{ratio:.2f}' for ratio in own)}")
     return race.is_faithful(reference)
