@@ -24,7 +24,7 @@ Infer = Callable[[np.ndarray], np.ndarray]
 # Each engine's packages and number types. OpenVINO's int8 is left out, since its cosine to fp32 is at most 0.996.
 ENGINES = {
     "openvino": (("openvino",), ("bf16", "f32")),
-    "onnxruntime": (("onnxruntime", "onnx"), ("fp32", "int8")),
+    "onnxruntime": (("onnxruntime", "onnxscript"), ("fp32", "int8")),
 }
 
 
@@ -157,21 +157,23 @@ def export(options: argparse.Namespace) -> None:
         model = FromBytes(load(name)[0], *library.colour_map).eval()
         example = torch.zeros(2, framing.side, framing.side, 3, dtype=torch.uint8)
         with torch.no_grad():
-            (_export_openvino if options.peer.startswith("openvino") else _export_onnx)(model, example, stem)
+            program = torch.export.export(model, (example,), dynamic_shapes=[{0: torch.export.Dim.DYNAMIC}])
+        (_export_openvino if options.peer.startswith("openvino") else _export_onnx)(program, stem)
 
 
-def _export_openvino(model: Any, example: Any, stem: Path) -> None:
+def _export_openvino(program: Any, stem: Path) -> None:
     import openvino
 
-    openvino.save_model(openvino.convert_model(model, example_input=example), f"{stem}.xml", compress_to_fp16=False)
+    openvino.save_model(openvino.convert_model(program), f"{stem}.xml", compress_to_fp16=False)
 
 
-def _export_onnx(model: Any, example: Any, stem: Path) -> None:
+def _export_onnx(program: Any, stem: Path) -> None:
     import torch
     from onnxruntime import quantization
 
-    axes = {"input_names": ["pixels"], "dynamic_axes": {"pixels": {0: "batch"}}}
-    torch.onnx.export(model, (example,), f"{stem}-fp32.onnx", dynamo=False, **axes)
+    exported = torch.onnx.export(program, input_names=["pixels"], verbose=False)
+    exported.rename_axes({exported.model.graph.inputs[0].shape[0]: "batch"})
+    exported.save(f"{stem}-fp32.onnx")
     settings = {"op_types_to_quantize": ["MatMul"], "per_channel": True}
     quantization.quantize_dynamic(f"{stem}-fp32.onnx", f"{stem}-int8.onnx", **settings)
 

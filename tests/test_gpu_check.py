@@ -23,4 +23,4 @@ def test_the_embedding_benchmark_checks_fidelity_against_its_peers():
 def test_an_engine_that_is_not_installed_is_skipped_with_a_note(monkeypatch, capsys):
     monkeypatch.setattr(embedding, "find_spec", lambda package: package == "openvino")
     assert embedding.installed_engines(Namespace(engines=["openvino", "onnxruntime"], device="cpu")) == ["openvino"]
-    assert "pip install onnxruntime onnx" in capsys.readouterr().out
+    assert "pip install onnxruntime onnxscript" in capsys.readouterr().out
