@@ -1,4 +1,4 @@
-"""Floats to bytes in one pass, compiled by Numba. torch takes up to nine passes, and a tenth of a model's time."""
+"""Changes of number type in one pass, compiled by Numba. torch takes up to nine, and a tenth of a model's time."""
 
 from collections.abc import Callable
 from typing import Any
@@ -26,6 +26,14 @@ def token_levels(x: Tensor, gain: Tensor) -> tuple[Tensor, Tensor]:
     levels, steps = torch.empty(x.shape, dtype=torch.uint8), torch.empty(*x.shape[:-1], 1)
     _fill_by_token(_rows(x), gain.numpy(), _rows(levels), _rows(steps))
     return levels, steps
+
+
+def add_in_place(x: Tensor, y: Tensor) -> None:
+    """`x += y`, for an fp32 `x`. Given bf16, torch would first copy `y` into fp32."""
+    if y.dtype == torch.bfloat16 and x.is_contiguous():
+        _add(_rows(x), _rows(y))
+    else:
+        x += y
 
 
 def _rows(x: Tensor) -> np.ndarray:
@@ -64,6 +72,13 @@ def _compile_rounded_like(value: Any, rows: Any) -> Callable:
         return value
 
     return unchanged if rows.dtype == types.float32 else to_bf16
+
+
+@njit(nogil=True, cache=True)
+def _add(x: np.ndarray, y: np.ndarray) -> None:
+    for token in range(x.shape[0]):
+        for channel in range(x.shape[1]):
+            x[token, channel] += _float(y[token, channel])
 
 
 @njit(nogil=True, cache=True, fastmath={"contract", "nnan", "nsz"})

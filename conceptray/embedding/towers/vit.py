@@ -11,9 +11,11 @@ from torch.nn import functional
 from conceptray.embedding.towers.int8 import Int8Linear, input_statistics
 from conceptray.embedding.towers.kernels import Arithmetic, Layer, linear
 from conceptray.embedding.towers.pooling import TowerOutput, pool_tokens, tapped_blocks
+from conceptray.embedding.towers.quantise import add_in_place
 from conceptray.embedding.towers.transform import DEVIATION, MEAN
 
 QUICK_GELU = 1.702  # QuickGELU(x) = SiLU(1.702 x) / 1.702, and both factors fold into the weights.
+CACHED_SCORES = 120_000
 BLOCKS = "transformer.resblocks"
 POOL = "pool"  # SigLIP's head: a block whose only query is a learned probe.
 
@@ -81,7 +83,7 @@ class VisionTransformer:
             return apply(f"{block}.qkv", x).unflatten(-1, (3, -1, self.design.head_width)).permute(2, 0, 3, 1, 4)
 
         def merged(block: int | str, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-            return apply(f"{block}.merge", _attend(query, key, value).transpose(1, 2).flatten(2))
+            return apply(f"{block}.merge", _attend(query, key, value))
 
         def mlp(block: int | str, x: Tensor) -> Tensor:
             return apply(f"{block}.shrink", apply(f"{block}.expand", self._norm(x, f"{_prefix(block)}.ln_2")))
@@ -91,8 +93,8 @@ class VisionTransformer:
             query, key, value = heads(block, self._norm(x, f"{_prefix(block)}.ln_1"))
             if block == self.pruned:
                 x, query = x[:, :1].clone(), query[:, :, :1]
-            x += merged(block, query, key, value)
-            x += mlp(block, x)
+            add_in_place(x, merged(block, query, key, value))
+            add_in_place(x, mlp(block, x))
             if block in self.taps:
                 middle.append(pool_tokens(x[:, self.class_tokens :]))
         if f"{POOL}.probe" in self.small:
@@ -121,10 +123,18 @@ class VisionTransformer:
 
 
 def _attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-    if query.dtype == torch.bfloat16:  # On a CPU, oneDNN's separate steps are far faster than torch's fused kernel.
-        scores = query.contiguous() @ key.contiguous().mT
-        return scores.to_mkldnn().softmax(-1).to_dense() @ value.contiguous()
-    return functional.scaled_dot_product_attention(query, key, value, scale=1.0)
+    """From images × heads × tokens × width, with the queries already scaled, to images × tokens × channels."""
+    if query.dtype != torch.bfloat16:
+        return functional.scaled_dot_product_attention(query, key, value, scale=1.0).transpose(1, 2).flatten(2)
+    # On a CPU, oneDNN's separate steps are far faster than torch's fused kernel, if their arrays stay in cache.
+    images, heads, tokens, width = query.shape
+    mixed = torch.empty(images, tokens, heads, width, dtype=query.dtype)
+    step = max(CACHED_SCORES // (heads * tokens * key.shape[2]), 1)
+    for few in (slice(start, start + step) for start in range(0, images, step)):
+        scores = query[few].contiguous() @ key[few].contiguous().mT
+        attention = scores.to_mkldnn().softmax(-1).to_dense()
+        mixed[few] = (attention @ value[few].contiguous()).transpose(1, 2)
+    return mixed.flatten(2)
 
 
 def _positions(learned: Tensor, class_tokens: int, side: int) -> Tensor:
