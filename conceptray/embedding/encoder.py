@@ -28,8 +28,8 @@ class ImageEncoder:
     """
 
     @torch.no_grad()
-    def __init__(self, backbone: Backbone, precision: str = "auto", device: str = "cpu"):
-        routes = Routes(backbone, precision)
+    def __init__(self, backbone: Backbone, precision: str = "auto", device: str = "cpu", allows_int8: bool = True):
+        routes = Routes(backbone, "half" if precision == "auto" and not allows_int8 else precision)
         with gpu.reporting_full_gpu():
             for route in routes.on(device):
                 if self._passes(routes, route):

@@ -33,6 +33,7 @@ class Recipe:
     facts: bool = False
     outlines: bool = False
     measurements: bool = False
+    allows_int8: bool = True
 
     def embeddings(self, backbone: Backbone, view: str = CENTRE) -> str:
         if view == CENTRE:

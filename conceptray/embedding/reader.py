@@ -16,9 +16,9 @@ from conceptray.io.errors import BadImage
 
 
 class ImageReader:
-    def __init__(self, backbones: list[Backbone], precision: str, segmenter: str | None, view: str):
+    def __init__(self, backbones: list[Backbone], precision: str, segmenter: str | None, view: str, allows_int8: bool):
         self.precision, self.view = precision, view
-        self.encoders = [ImageEncoder(with_same_weights(backbone), precision) for backbone in backbones]
+        self.encoders = [ImageEncoder(with_same_weights(own), precision, "cpu", allows_int8) for own in backbones]
         self.segmenter = load_segmenter(segmenter) if segmenter else None
 
     def picture(self, image: str, mask: str | None = None) -> Picture:

@@ -55,7 +55,8 @@ class Worker:
             if self.gpu_fault and needs_gpu:
                 raise UserError(f"A GPU was asked for, but {self.gpu_fault}")
             device = "cuda" if gpu_share and not self.gpu_fault else "cpu"
-            by_backbone = {own: ImageEncoder(own, recipe.precision, device) for own in dict(recipe.sights)}
+            settings = recipe.precision, device, recipe.allows_int8
+            by_backbone = {own: ImageEncoder(own, *settings) for own in dict(recipe.sights)}
             self.encoders = {name: by_backbone[backbone] for name, (backbone, _) in self.tables.items()}
             self.segmenter = load_segmenter(recipe.segmenter) if recipe.segmenter else None
         self.batch = max([16, *(encoder.batch for encoder in self.encoders.values())])

@@ -40,7 +40,8 @@ def recipe_for(cards: list[Card], config: Config, store: Store) -> Recipe:
     backbones = {own: with_same_weights(own) for card in cards for own in card.backbones}
     sights = tuple(dict.fromkeys((backbones[own], card.view) for card in cards for own in card.backbones))
     segmenter = config.masks if first.masks == "segmenter" else None
-    return Recipe(store, sights, first.precision, first.masks != "none", segmenter, outlines=first.outlines)
+    recipe = Recipe(store, sights, first.precision, first.masks != "none", segmenter)
+    return replace(recipe, outlines=first.outlines, allows_int8=first.allows_int8)
 
 
 def embed_new(rows: pd.DataFrame, recipe: Recipe, config: Config) -> None:

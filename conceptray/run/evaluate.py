@@ -93,7 +93,7 @@ def _saved_models(run: RunFolder, only: str | None) -> list[Saved]:
     results, models = run.read_table("results.csv").set_index("trial"), []
     for entry in (run.record() or {})["models"]:
         if only in (None, entry["folder"]):
-            card, model = load_model(run.uri(entry["folder"]))
+            card, model = load_model(run, entry["folder"])
             # A cross-validation's final model was never scored, and so is not among the results.
             fitted = entry.get("trial") or results.loc[[card.trial]].rename(columns={"train_size": "size"}).iloc[0]
             rate = None if pd.isna(fitted["learning_rate"]) else float(fitted["learning_rate"])

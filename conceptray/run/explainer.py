@@ -33,7 +33,8 @@ class Explainer:
     def reader(self) -> "ImageReader":
         from conceptray.embedding.reader import ImageReader
 
-        return ImageReader(self.card.backbones, self.card.precision, self.segmenter, self.card.view)
+        card = self.card
+        return ImageReader(card.backbones, card.precision, self.segmenter, card.view, card.allows_int8)
 
     @property
     def scorer(self) -> ConceptScorer:

@@ -1,6 +1,6 @@
 """A model in a run's folder: model.json and model.safetensors. Loading one runs no code from it."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from conceptray.data.covariates import Covariate
@@ -9,6 +9,7 @@ from conceptray.io import files
 from conceptray.io.arrays import read_arrays, write_arrays
 from conceptray.io.errors import UserError
 from conceptray.io.packing import pack, unpack
+from conceptray.io.run_folder import RunFolder
 from conceptray.methods.base import Scorer
 from conceptray.methods.catalogue import METHODS
 from conceptray.methods.model import Model
@@ -42,6 +43,7 @@ class Card:
     view: str
     outlines: bool  # Its images show lesions, which can be outlined.
     covariates: tuple[Covariate, ...] = ()
+    allows_int8: bool = True
 
 
 def save_model(folder: str, card: Card, model: Model) -> None:
@@ -51,7 +53,8 @@ def save_model(folder: str, card: Card, model: Model) -> None:
     files.write_json(files.join(folder, "model.json"), {"format": FORMAT, **described, "model": fitted})
 
 
-def load_model(folder: str) -> tuple[Card, Model]:
+def load_model(run: RunFolder, name: str) -> tuple[Card, Model]:
+    folder = run.uri(name)
     stored: dict[str, Any] = files.read_json(files.join(folder, "model.json"))
     files.check_format(stored["format"], FORMAT, f"The model {folder}")
     if (arrays := read_arrays(files.join(folder, "model.safetensors"))) is None:
@@ -61,4 +64,12 @@ def load_model(folder: str) -> tuple[Card, Model]:
     else:
         model = unpack(Model, stored["model"], arrays, {Scorer: METHODS[stored["method"]].scorer})
     described = {field.name: stored[field.name] for field in fields(Card) if field.name in stored}
-    return unpack(Card, described, {}), model
+    card = unpack(Card, described, {})
+    return (replace(card, allows_int8=False) if _embedded_in_fp32(run) else card), model
+
+
+def _embedded_in_fp32(run: RunFolder) -> bool:
+    """Its processor may run int8 by now, which would not give the scores that the run stored."""
+    backbones = (run.record() or {}).get("backbones", [])
+    numbers = ", ".join(backbone["numbers"] for backbone in backbones)
+    return "float32 on cpu" in numbers and "int8" not in numbers

@@ -29,7 +29,7 @@ class SavedModel:
     def __init__(self, run: Location, method: str | None = None, backbone: str | None = None):
         self.run = RunFolder.finished(os.fspath(run))
         self.folder = _choose(self.run, method, backbone)
-        self.card, self.model = load_model(self.run.uri(self.folder))
+        self.card, self.model = load_model(self.run, self.folder)
         segmenter = self.run.uri("models", "segmenter.safetensors") if self.card.masks == "segmenter" else None
         self._explainer = Explainer(self.card, self.model, segmenter)
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
 from scipy.special import logit
@@ -133,3 +134,15 @@ def test_a_lesion_is_seen_at_the_edge_and_turned_or_else_gets_no_decision(demo_r
     assert (
         conceptray.load(demo_run.output, "projection").explain(tmp_path / "wide.png").decision.startswith("no decision")
     )
+
+
+def test_a_run_embedded_in_fp32_is_not_scored_in_int8(demo_run, lesions, tmp_path):
+    run = shutil.copytree(demo_run.output, tmp_path / "run")
+    record = json.loads((run / "run.json").read_text())
+    record["backbones"][0]["numbers"] = "float32 on cpu"
+    (run / "run.json").write_text(json.dumps(record))
+    image = lesions.parent / pd.read_csv(lesions).image[0]
+    model = conceptray.load(run)
+    score = model.score(pd.DataFrame({"image": [str(image)]}), store=tmp_path / "store").score.item()
+    assert "int8" not in pd.read_parquet(next((tmp_path / "store" / "lesions").iterdir())).numbers.item()
+    assert model.explain(image).score == pytest.approx(score, abs=1e-4)
