@@ -32,8 +32,10 @@ def install(package: str) -> None:
     if not (ENVIRONMENT / "lib" / f"python{VERSION}" / "site-packages" / "pip").is_dir():
         # An environment of another Python would keep its own interpreter.
         subprocess.run([interpreter(), "-m", "venv", "--clear", ENVIRONMENT], cwd=ROOT, check=True)
-    command = [str(PYTHON), "-m", "pip", "install", "--quiet", "--constraint", "constraints.txt", "--editable"]
-    if subprocess.run([*command, package], cwd=ROOT).returncode:
+    pip = [PYTHON, "-m", "pip", "install", "--quiet", "--constraint", "constraints.txt"]
+    if not sys.dont_write_bytecode:  # Python will compile the few modules that it imports.
+        pip.append("--no-compile")
+    if subprocess.run([*pip, "--editable", package], cwd=ROOT).returncode:
         sys.exit("The installation failed; pip's message is above.")
     done.touch()
 

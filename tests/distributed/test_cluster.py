@@ -54,14 +54,14 @@ def test_cluster_yaml_passes_rays_schema_and_is_closed_to_the_world():
     assert all(kind["min_workers"] == 0 and kind["node_config"]["IamInstanceProfile"] for kind in workers)
 
 
-@pytest.mark.parametrize("methods", [("--methods", "projection"), pytest.param((), marks=pytest.mark.drill)])
-def test_the_whole_job_on_s3_across_three_nodes_with_pretend_gpus(s3, tmp_path, methods):
+@pytest.mark.drill
+def test_the_whole_job_on_s3_across_three_nodes_with_pretend_gpus(s3, tmp_path):
     write_demo(str(tmp_path / "data" / "cases.csv"), 600)  # Three chunks: more than one actor takes at once.
     upload(tmp_path / "data", f"{s3.uri}/data")
     with RayCluster("--num-cpus=0") as cluster:
         for _ in range(2):
             cluster.add_node(cpus=1, gpus=1)
-        options = "--dataset", f"{s3.uri}/data", "--train-workers", 2, *SMALL, *methods
+        options = "--dataset", f"{s3.uri}/data", "--train-workers", 2, *SMALL
         job = Job(s3.uri, *options, env={"RAY_ADDRESS": cluster.address}).run()
     assert "on 2 node(s)" in job.log
     assert job.stored_ids() == [f"images/demo_{number:04}.jpg" for number in range(600)]

@@ -3,7 +3,14 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from conceptray.embedding.towers.quantise import LEAST_STEP, TOP_LEVEL, ZERO_POINT, add_in_place, fixed_levels, token_levels
+from conceptray.embedding.towers.quantise import (
+    LEAST_STEP,
+    TOP_LEVEL,
+    ZERO_POINT,
+    add_in_place,
+    fixed_levels,
+    token_levels,
+)
 
 numbers = pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 cases = given(st.integers(0, 999), st.integers(1, 70), st.sampled_from([0.0, 1e-3, 1.0, 300.0]))

@@ -72,7 +72,8 @@ def test_a_built_in_name_is_taken_and_the_given_object_stays_unfitted():
 
 
 def test_its_key_follows_its_settings_and_all_the_users_code_and_holds_between_processes(tmp_path):
-    assert code_key(LogisticRegression(alpha=1)) == code_key(LogisticRegression(alpha=1)) != code_key(LogisticRegression(alpha=2))
+    first, same, other = (code_key(LogisticRegression(alpha=alpha)) for alpha in (1, 1, 2))
+    assert first == same != other
 
     def key(module=MODULE, shift=0):
         (tmp_path / "mine.py").write_text(module)
