@@ -1,6 +1,7 @@
 """The whole job, on real Ray and real CLIP weights."""
 
 import json
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -52,9 +53,10 @@ def test_one_rate_is_selected_and_ray_train_fits_the_full_size(demo_run):
 
 
 def test_the_terminal_is_short_and_says_synthetic(demo_run):
-    lines = demo_run.log.splitlines()
+    progress = re.compile(r"  \d+ of \d+")  # These come by the clock, so a slow machine prints more.
+    lines = [line for line in demo_run.log.splitlines() if not progress.fullmatch(line)]
     assert lines[-1] == f"Report: {demo_run.output}/report.html"
-    assert "synthetic" in lines[-3] and len(lines) < 45
+    assert "synthetic" in lines[-3] and len(lines) < 43
     assert not any(mark in demo_run.log for mark in ("INFO", "WARNING", "pid=", "Traceback", "╭"))
     assert demo_run.table("results.csv").synthetic.all()
 
