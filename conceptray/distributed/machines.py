@@ -28,6 +28,20 @@ def alive() -> list[dict[str, Any]]:
     return [node["Resources"] for node in ray.nodes() if node["Alive"]]
 
 
+def lost_nodes(nodes: set[str]) -> set[str]:
+    """Ray lists a lost node as alive for some seconds, so each is asked to answer."""
+    import ray
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+    answer, lost = ray.remote(num_cpus=0)(lambda: None), set()
+    for node in nodes:
+        try:
+            ray.get(answer.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False)).remote())
+        except ray.exceptions.RayError:
+            lost.add(node)
+    return lost
+
+
 def autoscaler_config() -> dict[str, Any] | None:
     """Empty for a cluster of fixed size, and None where the autoscaler runs out of sight, as KubeRay's does.
 

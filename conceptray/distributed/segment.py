@@ -17,9 +17,9 @@ def train_segmenter(cluster: Cluster, rows: pd.DataFrame, uri: str, name: str, e
     _, cpus = cluster.share_of_a_node(workers)
     with terminal.stage("Reading images and masks"):
         samples = np.stack(_map(cluster, rows, None))
-    arguments = {"samples": samples, "epochs": epochs, "uri": uri, "image_keys": rows.image_key.tolist(), "cpus": cpus}
+    arguments = {"samples": samples, "epochs": epochs, "image_keys": rows.image_key.tolist(), "cpus": cpus}
     with terminal.stage(f"Training the segmenter for {epochs} epochs"):
-        run_training(cluster, _worker, arguments, name, workers, cpus)
+        run_training(cluster, _worker, lambda _: arguments, uri, name, workers, cpus)
 
 
 def dice_scores(cluster: Cluster, rows: pd.DataFrame, model: str) -> list[float]:

@@ -7,7 +7,7 @@ from contextlib import redirect_stdout
 from typing import Any
 
 from conceptray.distributed.cluster import Cluster
-from conceptray.distributed.prepare import Prepared
+from conceptray.distributed.prepare import Preparation, Prepared
 from conceptray.distributed.recovery import until_stored
 from conceptray.evaluation.predictions import Trial
 from conceptray.io import files, terminal
@@ -23,13 +23,18 @@ def _trainable(config: dict[str, Any], prepared: Prepared) -> dict[str, float]:
     return {"validation_auc": outcome.merit[0]}
 
 
-def run_sweep(cluster: Cluster, trials: dict[Trial, str], prepared: Prepared) -> None:
+def run_sweep(cluster: Cluster, trials: dict[Trial, str], prepare: Preparation) -> None:
     """Each trial writes its outcome to its URI. Those files, and not Tune's state, are what a rerun resumes from."""
+
+    def attempt(work: dict[Trial, str], setbacks: int) -> None:
+        prepared = prepare([trial.task for trial in work], after_setback=setbacks > 0)
+        _tune(cluster, work, prepared, advance)
+
     with terminal.stage(f"Sweeping {len(trials):,} trials", len(trials)) as advance:
         until_stored(
             "The sweep",
             trials,
-            lambda work, _: _tune(cluster, work, prepared, advance),
+            attempt,
             lambda: {trial: trials[trial] for trial in trials.keys() - read_outcomes(trials).keys()},
         )
 

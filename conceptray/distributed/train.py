@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from conceptray.distributed.cluster import Cluster
+from conceptray.distributed.prepare import Preparation
 from conceptray.distributed.recovery import FRUITLESS_ATTEMPTS, until_stored
 from conceptray.evaluation.predictions import Trial
 from conceptray.io import files
@@ -49,23 +50,34 @@ def start_runs(cluster: Cluster, runs: Sequence[Callable[[], None]], workers: in
     return futures
 
 
-def train_trial(cluster: Cluster, trial: Trial, tasks: "ObjectRef", uri: str, name: str, workers: int) -> None:
-    run_training(cluster, _trial_worker, {"trial": trial, "tasks": tasks, "uri": uri}, name, workers)
+def train_trial(cluster: Cluster, trial: Trial, prepare: Preparation, uri: str, name: str, workers: int) -> None:
+    def arguments(setbacks: int) -> dict[str, Any]:
+        return {"trial": trial, "tasks": prepare([trial.task], after_setback=setbacks > 0)[trial.task]}
+
+    run_training(cluster, _trial_worker, arguments, uri, name, workers)
 
 
 def run_training(
-    cluster: Cluster, loop: Callable[..., None], arguments: dict[str, Any], name: str, workers: int, cpus: int = 1
+    cluster: Cluster,
+    loop: Callable[..., None],
+    arguments: Callable[[int], dict[str, Any]],
+    uri: str,
+    name: str,
+    workers: int,
+    cpus: int = 1,
 ) -> None:
-    """`loop` writes arrays to `arguments["uri"]`. A run of the same `name` resumes from its last checkpoint."""
-    state, result = files.join(cluster.store.root, "train"), arguments["uri"]
+    """`loop` writes arrays to `uri`, and takes the `arguments` for the number of setbacks so far.
+
+    A run of the same `name` resumes from its last checkpoint.
+    """
+    state = files.join(cluster.store.root, "train")
     # The last attempt starts afresh, since Ray's state can be torn or in use by a second job.
     names = [name] * (FRUITLESS_ATTEMPTS - 1) + [uuid.uuid4().hex]
-    until_stored(
-        "Training",
-        [result],
-        lambda _, setbacks: _fit(cluster, loop, arguments, files.join(state, names[setbacks]), workers, cpus),
-        lambda: [] if read_arrays(result) else [result],
-    )
+
+    def attempt(_: list[str], setbacks: int) -> None:
+        _fit(cluster, loop, arguments(setbacks) | {"uri": uri}, files.join(state, names[setbacks]), workers, cpus)
+
+    until_stored("Training", [uri], attempt, lambda: [] if read_arrays(uri) else [uri])
     for used in {*names}:
         files.delete(files.join(state, used))
 

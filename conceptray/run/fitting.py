@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from conceptray.distributed.cluster import Cluster
-from conceptray.distributed.prepare import Prepared, prepare_on_workers
+from conceptray.distributed.prepare import Preparation
 from conceptray.distributed.sweep import run_sweep
 from conceptray.distributed.train import start_runs, train_trial
 from conceptray.evaluation.predictions import Outcome, Trial
@@ -44,7 +44,7 @@ def fit_trials(materials: Materials, cluster: Cluster, trials: list[Trial], run_
     fitter.prepare([*missing, *early])
     runs = fitter.start_training(early)
     if missing:
-        run_sweep(cluster, missing, fitter.prepared)
+        run_sweep(cluster, missing, fitter.preparation)
         outcomes |= read_outcomes(missing)
 
     selected = select_rates(outcomes) | {*certain}
@@ -65,27 +65,25 @@ def fit_trials(materials: Materials, cluster: Cluster, trials: list[Trial], run_
 class _Fitter:
     def __init__(self, materials: Materials, cluster: Cluster, trials: list[Trial], run_root: str):
         self.materials, self.cluster, self.run_root = materials, cluster, run_root
-        self.prepared: Prepared = {}
         folds = {fold.number: fold for fold in materials.study.fits}
         self.assignments = {
             (backbone, fold, method): materials.assignment(backbone, folds[fold], materials.methods[method])
             for backbone, fold, method in dict.fromkeys(trial.task for trial in trials)
         }
         self.keys = {task: assignment_key(assignment) for task, assignment in self.assignments.items()}
+        self.preparation = Preparation(cluster, self.assignments, materials.windows)
 
     def uri(self, trial: Trial, by_ray_train: bool = False) -> str:
         key = trial_key(self.keys[trial.task], trial, by_ray_train)
         return files.join(self.cluster.store.root, "trials", f"{key}.safetensors")
 
     def prepare(self, trials: list[Trial]) -> None:
-        wanted = {trial.task: self.assignments[trial.task] for trial in trials if trial.task not in self.prepared}
-        if wanted:
-            self.prepared |= prepare_on_workers(self.cluster, wanted, self.materials.windows)
+        self.preparation(trial.task for trial in trials)
 
     def start_training(self, trials: list[Trial]) -> list[Future[None]]:
         workers, runs = self.materials.config.train_workers, []
         for trial in trials:
             uri = self.uri(trial, by_ray_train=True)
             name = digest(uri, self.run_root)
-            runs.append(partial(train_trial, self.cluster, trial, self.prepared[trial.task], uri, name, workers))
+            runs.append(partial(train_trial, self.cluster, trial, self.preparation, uri, name, workers))
         return start_runs(self.cluster, runs, workers)

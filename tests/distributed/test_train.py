@@ -19,7 +19,11 @@ def test_two_workers_match_one_and_the_trials_loop(tmp_path):
     task, uri = task_of(assignment_of(Projection())[0]), str(tmp_path / "outcome")
     with Cluster(Store.open(str(tmp_path)), [], cpus=2) as cluster:
         cluster.connect()
-        shared = ray.put({"projection": task})
+        tasks = ray.put({"projection": task})
+
+        def shared(names, after_setback):
+            return dict.fromkeys(names, tasks)
+
         # 65 rows leave a last batch of one, so that the second worker has no row in it.
         for size, workers in ((65, 2), (65, 1)):
             trial = Trial("b", "projection", size, 0, 0, 0.01, full=True)
