@@ -34,8 +34,9 @@ def _encode(backbone: Backbone, prompts: list[str]) -> list[np.ndarray]:
     import torch
 
     from conceptray.embedding.towers.library import load_library_model
+    from conceptray.embedding.towers.text import TextTower
 
-    model = load_library_model(backbone, with_text=True)
+    model = TextTower(backbone) if backbone.openai_side else load_library_model(backbone, with_text=True)
     with torch.no_grad():
         return [torch.nn.functional.normalize(model.encode_text(prompt), dim=0).numpy() for prompt in prompts]
 

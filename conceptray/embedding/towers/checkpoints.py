@@ -1,4 +1,4 @@
-"""Reads a vision tower's weights from a checkpoint of open_clip, transformers or timm, under open_clip's names."""
+"""Reads a tower's weights from a checkpoint of open_clip, transformers or timm, under open_clip's names."""
 
 import re
 import zipfile
@@ -55,6 +55,12 @@ def vision_weights(folder: Path) -> dict[str, Tensor]:
     return {name: tensor.float() for name, tensor in (paired or tensors).items() if not UNUSED.search(name)}
 
 
+def text_weights(folder: Path) -> dict[str, Tensor]:
+    """In fp32, from one of open_clip's checkpoints."""
+    pairs = (pair for path in weight_files(folder) for pair in _tensors(path))
+    return {name: tensor.float() for name, tensor in pairs if not OF_A_PAIR.match(name)}
+
+
 def transformer_weights(found: dict[str, Tensor]) -> dict[str, Tensor] | None:
     """None where the model has a part that `VisionTransformer` lacks."""
     renamed = {_renamed(name): tensor for name, tensor in found.items()}
@@ -78,7 +84,7 @@ def _renamed(name: str) -> str:
 
 
 def _tensors(path: Path) -> Iterator[tuple[str, Tensor]]:
-    """Both formats are mapped into memory, so a text tower is never read."""
+    """Both formats are mapped into memory, so the other tower is never read."""
     if path.suffix == ".safetensors":
         with safetensors.safe_open(path, "pt") as file:
             yield from ((name, file.get_tensor(name)) for name in file.keys())  # noqa: SIM118
