@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from conceptray.embedding.towers.kernels import choose_arithmetic, keep_freed_memory, product
+from conceptray.embedding.towers.kernels import keep_freed_memory, product
+from conceptray.methods.paper.lengths import ProjectedLengths, anchor_for
 from conceptray.methods.paper.loss import contrastive_loss, loss_gradient, targets
 from conceptray.methods.paper.strategies import unit
 
@@ -60,7 +61,8 @@ def fit_projection(
             batch = np.stack([inputs[rows], texts[labels[rows]]])
             batch[..., :-1] *= _dropout_mask(rng, (2, len(rows), images.shape[1]))
             optimiser.step(_gradients(optimiser.weights, batch, targets(labels[rows], inverted), team), rate)
-        _end_epoch(state, held_out.loss(weights))
+        state["anchor"] = anchor_for(weights[0], state.get("anchor"))
+        _end_epoch(state, held_out.loss(weights, state["anchor"]))
         if after_epoch:
             after_epoch(state)
     return state["best"].numpy()
@@ -130,7 +132,7 @@ class _Validation:
     def __init__(self, images: np.ndarray, classes: np.ndarray, rows: np.ndarray, texts: np.ndarray, inverted: bool):
         rows = np.random.default_rng(0).permutation(rows)  # Mixed once, since a batch of one class would say nothing.
         self.images, self.texts = torch.from_numpy(_with_ones(images[rows])), texts
-        self.halved = choose_arithmetic("half", "cpu").place(self.images[:, :-1]).contiguous()
+        self.lengths = ProjectedLengths(self.images)
         whole, self.batches = len(rows) // BATCH * BATCH, []
         for places in (np.arange(whole).reshape(-1, BATCH), np.arange(whole, len(rows))[None]):
             if places.size:
@@ -138,19 +140,14 @@ class _Validation:
                 pairs = places[:, :, None] * len(texts) + own[:, None]  # Into the images × classes cosines.
                 self.batches.append((pairs, targets(own, inverted)))
 
-    def loss(self, weights: Tensor) -> float:
+    def loss(self, weights: Tensor, anchor: Tensor) -> float:
         """The mean over batches, weighted by their size. Without dropout, each class's prompt is projected once."""
         image_layer, text_layer = weights
         prompts = unit(self.texts @ text_layer.numpy().T)
         along = product(self.images, torch.from_numpy(prompts @ image_layer.numpy())).numpy()
-        cosines = along / self._lengths(image_layer)
+        cosines = along / self.lengths(image_layer, anchor)[:, None]
         losses = [contrastive_loss(cosines.take(pairs), target) * pairs.shape[1] for pairs, target in self.batches]
         return float(np.concatenate(losses).sum(dtype=float)) / len(cosines)
-
-    def _lengths(self, layer: Tensor) -> np.ndarray:
-        """Rounding errors cancel in a length, so this one large product can be in bf16."""
-        weight, bias = (part.to(self.halved.dtype).contiguous() for part in (layer[:, :-1], layer[:, -1]))
-        return product(self.halved, weight, bias).float().norm(dim=1, keepdim=True).numpy()
 
 
 def _end_epoch(state: dict[str, Tensor], loss: float) -> None:

@@ -42,10 +42,32 @@ def test_the_validation_loss_is_far_finer_than_the_plateaus_tolerance():
     rng = np.random.default_rng(0)
     images, texts = (unit(rng.normal(1, 0.5, (count, 512))).astype(np.float32) for count in (330, 3))
     classes, weights = rng.integers(0, 3, 330), training._initial_state(512, 1e-5, 0)["weights"]
-    batches = np.split(np.random.default_rng(0).permutation(330), range(32, 330, 32))
-    expected = sum(loss_on(rows, images, classes, texts, weights).item() * len(rows) for rows in batches) / 330
-    found = training._Validation(images, classes, np.arange(330), training._with_ones(texts), False).loss(weights)
-    assert found == pytest.approx(expected, rel=training.PLATEAU_TOLERANCE / 50)
+    held_out = training._Validation(images, classes, np.arange(330), training._with_ones(texts), False)
+    expected = validation_loss(np.arange(330), images, classes, texts, weights)
+    assert held_out.loss(weights, weights[0]) == pytest.approx(expected, rel=training.PLATEAU_TOLERANCE / 50)
+
+
+@pytest.mark.parametrize(("rate", "share_of_tolerance"), [(1e-5, 1 / 50), (1e-3, 1 / 4)])
+def test_the_validation_loss_stays_fine_as_the_layer_leaves_its_anchor(shared, rate, share_of_tolerance):
+    images = unit(np.load(shared / "paper" / "ph2-ViT-B-32.npz")["vectors"]).astype(np.float32)
+    classes, texts = (images[:, 0] > np.median(images[:, 0])).astype(int), images[:2]
+    train, validation = np.arange(100), np.arange(100, 200)
+    held_out, anchors = training._Validation(images, classes, validation, training._with_ones(texts), False), []
+
+    def check(state):
+        expected = validation_loss(validation, images, classes, texts, state["weights"])
+        found = held_out.loss(state["weights"], state["anchor"])
+        assert found == pytest.approx(expected, rel=training.PLATEAU_TOLERANCE * share_of_tolerance)
+        assert torch.dist(state["weights"][0], state["anchor"]) <= 0.01 * state["anchor"].norm()
+        anchors.append(state["anchor"])
+
+    fit_projection(images, classes, texts, train, validation, learning_rate=rate, seed=0, epochs=50, after_epoch=check)
+    assert len({id(anchor) for anchor in anchors}) < len(anchors)
+
+
+def validation_loss(rows, images, classes, texts, weights):
+    batches = np.split(np.random.default_rng(0).permutation(rows), range(32, len(rows), 32))
+    return sum(loss_on(batch, images, classes, texts, weights).item() * len(batch) for batch in batches) / len(rows)
 
 
 def loss_on(rows, images, classes, texts, weights):
@@ -89,9 +111,10 @@ def test_the_loop_is_pytorchs_adamw_and_plateau_schedule(monkeypatch):
     np.testing.assert_array_equal(best, states[np.argmin(losses)]["weights"])
 
 
-def test_a_fit_resumes_exactly():
+@pytest.mark.parametrize("rate", [1e-4, 0.01])
+def test_a_fit_resumes_exactly(rate):
     saved = {}
-    settings = {"learning_rate": 0.01, "seed": 0}
+    settings = {"learning_rate": rate, "seed": 0}
     fit_projection(*problem(), **settings, epochs=3, after_epoch=saved.update)
     resumed = fit_projection(*problem(), **settings, epochs=8, state=saved)
     np.testing.assert_array_equal(resumed, fit_projection(*problem(), **settings, epochs=8))

@@ -1,0 +1,14 @@
+import numpy as np
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from conceptray.methods.paper.lengths import ProjectedLengths
+
+
+@given(st.integers(1, 80), st.integers(2, 70), st.integers(1, 80))
+def test_lengths_at_the_anchor_are_exact_for_any_shape_and_with_repeated_images(count, width, distinct):
+    generator = torch.Generator().manual_seed(0)
+    images = torch.randn(distinct, width, generator=generator)[torch.arange(count) % distinct]
+    layer = torch.randn(width + 8, width, generator=generator)
+    np.testing.assert_allclose(ProjectedLengths(images)(layer, layer), (images @ layer.T).norm(dim=1), rtol=3e-3)
