@@ -1,6 +1,7 @@
 """Ray Tune: the sweep's trials, in reused actors that share their arrays."""
 
 import io
+import json
 import uuid
 from collections.abc import Callable
 from contextlib import redirect_stdout
@@ -14,12 +15,13 @@ from conceptray.io import files, terminal
 from conceptray.methods.stored import fit_and_store, read_outcomes
 
 
-def _trainable(config: dict[str, Any], prepared: Prepared) -> dict[str, float]:
+def _trainable(config: dict[str, str], prepared: Prepared) -> dict[str, float]:
     import ray
 
-    trial = Trial(**config["job"]["trial"])
+    fields, uri = json.loads(config["job"])
+    trial = Trial(**fields)
     task = ray.get(prepared[trial.task])[trial.method]
-    outcome = fit_and_store(trial, task, config["job"]["uri"])
+    outcome = fit_and_store(trial, task, uri)
     return {"validation_auc": outcome.merit[0]}
 
 
@@ -47,7 +49,8 @@ def _tune(cluster: Cluster, trials: dict[Trial, str], prepared: Prepared, advanc
     cluster.silence("ray.tune")
     # The slowest come first, so that no core is left with a long one at the end.
     order = sorted(trials, key=lambda trial: (trial.learning_rate is None, -trial.size))
-    jobs = [{"trial": vars(trial), "uri": trials[trial]} for trial in order]
+    # As text, since Tune makes a deep copy of the whole grid for each trial.
+    jobs = [json.dumps([vars(trial), trials[trial]]) for trial in order]
     name, state = uuid.uuid4().hex, files.join(cluster.store.root, "tune")
     system, path = files.filesystem(state)
     with redirect_stdout(io.StringIO()):

@@ -7,11 +7,15 @@ def targets(classes: np.ndarray, inverted: bool) -> np.ndarray:
     return ((classes[..., :, None] == classes[..., None, :]) != inverted).astype(np.float32)
 
 
-def contrastive_loss(cosines: np.ndarray, target: np.ndarray) -> np.ndarray:
-    """The mean of both directions' cross-entropy at temperature 1. The target's rows are not normalised."""
-    exponentials, matches = np.exp(cosines), target.sum(-1)  # The target is symmetric.
-    normalisers = np.log(exponentials.sum(-1) * exponentials.sum(-2))
-    return (np.vecdot(matches, normalisers) / 2 - np.vecdot(target, cosines).sum(-1)) / cosines.shape[-1]
+def contrastive_loss(cosines: np.ndarray, target: np.ndarray, repeats: np.ndarray) -> np.ndarray:
+    """The mean of both directions' cross-entropy at temperature 1. The target's rows are not normalised.
+
+    `cosines` and `target` are images × prompts, and each prompt stands for `repeats` equal columns.
+    """
+    exponentials, matches = np.exp(cosines), target * repeats[..., None, :]
+    by_image = np.vecdot(np.matvec(target, repeats), np.log(np.matvec(exponentials, repeats)))
+    by_prompt = np.vecdot(matches.sum(-2), np.log(exponentials.sum(-2)))
+    return ((by_image + by_prompt) / 2 - (matches * cosines).sum((-2, -1))) / cosines.shape[-2]
 
 
 def loss_gradient(projected: np.ndarray, target: np.ndarray) -> np.ndarray:

@@ -71,7 +71,7 @@ def strategy_scores(images: np.ndarray, prompts: Prompts, protocol: Protocol) ->
     else:  # Above zero exactly where a positive class has the highest cosine.
         scores = {"baseline": classes[:, positive].max(1) - classes[:, ~positive].max(1)}
     if len(prompts.concepts):
-        best = [-np.sort(-images @ part.T, 1)[:, : protocol.best_descriptions] for part in prompts.descriptions]
+        best = [-np.sort(-(images @ part.T), 1)[:, : protocol.best_descriptions] for part in prompts.descriptions]
         described = np.stack([cosines.mean(1) for cosines in best], 1)
         scores["cbm"] = concept_scores(images, prompts.concepts, prompts.reference, protocol) @ prompts.coefficients
         scores["gpt-cbm"] = _against_reference(described, images, prompts.reference, protocol) @ prompts.coefficients

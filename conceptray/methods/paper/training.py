@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from conceptray.embedding.towers.kernels import keep_freed_memory, product
-from conceptray.methods.paper.lengths import ProjectedLengths, anchor_for
+from conceptray.methods.paper.cosines import ProjectedCosines, anchor_for
 from conceptray.methods.paper.loss import contrastive_loss, loss_gradient, targets
 from conceptray.methods.paper.strategies import unit
 
@@ -127,26 +127,26 @@ class _AdamW:
 
 
 class _Validation:
-    """The held-out rows, in fixed batches. On few labels, their loss is most of a fit's work."""
+    """The held-out rows, in fixed batches. On few labels, their loss is much of a fit's work."""
 
     def __init__(self, images: np.ndarray, classes: np.ndarray, rows: np.ndarray, texts: np.ndarray, inverted: bool):
         rows = np.random.default_rng(0).permutation(rows)  # Mixed once, since a batch of one class would say nothing.
-        self.images, self.texts = torch.from_numpy(_with_ones(images[rows])), texts
-        self.lengths = ProjectedLengths(self.images)
+        self.cosines, self.texts = ProjectedCosines(torch.from_numpy(_with_ones(images[rows]))), texts
         whole, self.batches = len(rows) // BATCH * BATCH, []
         for places in (np.arange(whole).reshape(-1, BATCH), np.arange(whole, len(rows))[None]):
             if places.size:
-                own = classes[rows[places]]
-                pairs = places[:, :, None] * len(texts) + own[:, None]  # Into the images × classes cosines.
-                self.batches.append((pairs, targets(own, inverted)))
+                own = classes[rows[places]][..., None] == np.arange(len(texts))  # Batches × images × classes.
+                self.batches.append((places, (own != inverted).astype(np.float32), own.sum(1, np.float32)))
 
     def loss(self, weights: Tensor, anchor: Tensor) -> float:
         """The mean over batches, weighted by their size. Without dropout, each class's prompt is projected once."""
         image_layer, text_layer = weights
-        prompts = unit(self.texts @ text_layer.numpy().T)
-        along = product(self.images, torch.from_numpy(prompts @ image_layer.numpy())).numpy()
-        cosines = along / self.lengths(image_layer, anchor)[:, None]
-        losses = [contrastive_loss(cosines.take(pairs), target) * pairs.shape[1] for pairs, target in self.batches]
+        prompts = unit(product(torch.from_numpy(self.texts), text_layer).numpy())
+        cosines = self.cosines(prompts, image_layer, anchor)
+        losses = [
+            contrastive_loss(cosines[places], target, repeats) * places.shape[1]
+            for places, target, repeats in self.batches
+        ]
         return float(np.concatenate(losses).sum(dtype=float)) / len(cosines)
 
 

@@ -13,14 +13,14 @@ from conceptray.methods.paper.training import fit_projection
 
 
 def test_the_loss_by_hand():
-    cosines = np.eye(2)
+    cosines, once = np.eye(2), np.ones(2)
     hit, miss = math.log(1 + math.exp(-1)), math.log(1 + math.e)
-    assert contrastive_loss(cosines, targets(np.array([0, 1]), False)) == pytest.approx(hit)
-    assert contrastive_loss(cosines, targets(np.array([0, 1]), True)) == pytest.approx(miss)
+    assert contrastive_loss(cosines, targets(np.array([0, 1]), False), once) == pytest.approx(hit)
+    assert contrastive_loss(cosines, targets(np.array([0, 1]), True), once) == pytest.approx(miss)
     # Rows of the target are not normalised, so two matches cost the sum of both.
-    assert contrastive_loss(cosines, targets(np.array([0, 0]), False)) == pytest.approx(hit + miss)
+    assert contrastive_loss(cosines, targets(np.array([0, 0]), False), once) == pytest.approx(hit + miss)
     lopsided = np.array([[1.0, 1.0], [0.0, 0.0]])
-    assert contrastive_loss(lopsided, np.eye(2)) == pytest.approx((math.log(2) + (hit + miss) / 2) / 2)
+    assert contrastive_loss(lopsided, np.eye(2), once) == pytest.approx((math.log(2) + (hit + miss) / 2) / 2)
 
 
 def torchs_loss(projected, target):
@@ -34,16 +34,18 @@ def test_the_loss_and_its_gradient_are_torchs(classes, inverted):
     projected = torch.randn(2, len(classes), 5, generator=torch.Generator().manual_seed(0), requires_grad=True)
     values, target = projected.detach().numpy(), targets(np.array(classes), inverted)
     (loss := torchs_loss(projected, target)).backward()
-    assert contrastive_loss(unit(values[0]) @ unit(values[1]).T, target) == pytest.approx(loss.item(), abs=1e-5)
+    found = contrastive_loss(unit(values[0]) @ unit(values[1]).T, target, np.ones(len(classes)))
+    assert found == pytest.approx(loss.item(), abs=1e-5)
     np.testing.assert_allclose(loss_gradient(values, target), projected.grad, atol=1e-5)
 
 
-def test_the_validation_loss_is_far_finer_than_the_plateaus_tolerance():
+@pytest.mark.parametrize("inverted", [False, True])
+def test_the_validation_loss_is_far_finer_than_the_plateaus_tolerance(inverted):
     rng = np.random.default_rng(0)
     images, texts = (unit(rng.normal(1, 0.5, (count, 512))).astype(np.float32) for count in (330, 3))
-    classes, weights = rng.integers(0, 3, 330), training._initial_state(512, 1e-5, 0)["weights"]
-    held_out = training._Validation(images, classes, np.arange(330), training._with_ones(texts), False)
-    expected = validation_loss(np.arange(330), images, classes, texts, weights)
+    classes, weights = rng.choice(3, 330, p=[0.8, 0.18, 0.02]), training._initial_state(512, 1e-5, 0)["weights"]
+    held_out = training._Validation(images, classes, np.arange(330), training._with_ones(texts), inverted)
+    expected = validation_loss(np.arange(330), images, classes, texts, weights, inverted)
     assert held_out.loss(weights, weights[0]) == pytest.approx(expected, rel=training.PLATEAU_TOLERANCE / 50)
 
 
@@ -65,14 +67,14 @@ def test_the_validation_loss_stays_fine_as_the_layer_leaves_its_anchor(shared, r
     assert len({id(anchor) for anchor in anchors}) < len(anchors)
 
 
-def validation_loss(rows, images, classes, texts, weights):
+def validation_loss(rows, *fit):
     batches = np.split(np.random.default_rng(0).permutation(rows), range(32, len(rows), 32))
-    return sum(loss_on(batch, images, classes, texts, weights).item() * len(batch) for batch in batches) / len(rows)
+    return sum(loss_on(batch, *fit).item() * len(batch) for batch in batches) / len(rows)
 
 
-def loss_on(rows, images, classes, texts, weights):
+def loss_on(rows, images, classes, texts, weights, inverted=False):
     pair = torch.tensor(np.stack([images[rows], texts[classes[rows]]]))
-    return torchs_loss(pair @ weights[..., :-1].mT + weights[:, None, :, -1], targets(classes[rows], False))
+    return torchs_loss(pair @ weights[..., :-1].mT + weights[:, None, :, -1], targets(classes[rows], inverted))
 
 
 def problem():
