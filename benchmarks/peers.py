@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -257,12 +258,16 @@ def main() -> None:
         return export(options)
     run = engine if options.peer in engines else ray_docs if options.peer == "ray-docs" else loop
     batches = run(sorted(options.folder.iterdir())[: options.count], options)
-    first, started = next(batches), time.perf_counter()
+    # While a GPU starts, each loader prepares two batches, whose decoding the clock would otherwise leave out.
+    untimed = 1 + (2 * options.workers if options.device != "cpu" else 0)
+    first, started = list(islice(batches, untimed)), time.perf_counter()
     rest, ended = [], started
     for batch in batches:
         rest.append(batch)
         ended = time.perf_counter()
-    np.savez(options.output, *(np.concatenate(part) for part in zip(first, *rest, strict=True)))
+    if not rest:
+        sys.exit(f"Give more than {untimed * options.batch:,} images, since that many are not timed.")
+    np.savez(options.output, *(np.concatenate(part) for part in zip(*first, *rest, strict=True)))
     print(sum(len(batch[0]) for batch in rest) / (ended - started))
 
 
