@@ -33,7 +33,7 @@ def _local(paths: list[str]) -> dict[str, str]:
             status = os.stat(path)
             stamps[path] = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {path}"
     unseen = [path for path, stamp in stamps.items() if stamp not in known]
-    with ThreadPoolExecutor(min(max(os.cpu_count() or 1, 4), 16)) as pool:
+    with ThreadPoolExecutor(4) as pool:
         for found in pool.map(_hash_all, (unseen[start : start + 64] for start in range(0, len(unseen), 64))):
             known.update((stamps[path], value) for path, value in found.items())
     result = {path: known[stamp] for path, stamp in stamps.items() if stamp in known}
